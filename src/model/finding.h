@@ -1,0 +1,116 @@
+// A diagnosis as data. Renderers add layout and nothing else.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/snapshot.h"
+
+namespace lockstep {
+
+enum class Verdict : std::uint8_t {
+  healthy,
+  mismatch,
+  missing,
+  deadlock,
+  rank_failed,
+  error,
+  stalled,
+  suspected_desync,
+  setup,
+  infrastructure,
+};
+
+std::string_view name_of(Verdict verdict);
+std::optional<Verdict> parse_verdict(std::string_view name);
+
+/// The verdicts for which `lockstep run` exits 86.
+constexpr bool is_out_of_step(Verdict verdict) {
+  return verdict == Verdict::mismatch || verdict == Verdict::missing || verdict == Verdict::deadlock ||
+         verdict == Verdict::stalled;
+}
+
+struct SourceLine {
+  int number = 0;
+  std::string text;
+  std::string label;  ///< If not empty, the line is underlined and this is said of it.
+
+  bool operator==(const SourceLine&) const = default;
+};
+
+/// One frame, with the lines that matter around it. `lines` is empty when the source is not to be had.
+struct Excerpt {
+  Frame frame;
+  std::vector<SourceLine> lines;  ///< In file order, and not always adjacent.
+
+  bool operator==(const Excerpt&) const = default;
+};
+
+/// Ranks that did the same thing.
+struct Party {
+  Ranks ranks;
+  std::string action;             ///< Follows "ranks 1-3: ".
+  std::vector<Excerpt> excerpts;  ///< Innermost first.
+  std::vector<std::string> details;
+
+  bool operator==(const Party&) const = default;
+};
+
+struct Location {
+  Frame frame;
+  Ranks ranks;
+
+  bool operator==(const Location&) const = default;
+};
+
+/// The last calls of like ranks. All lanes have as many steps, and steps in one column correspond.
+struct Lane {
+  struct Step {
+    enum class Kind : std::uint8_t {
+      gap,      ///< This lane has no call in this column.
+      call,     ///< An ordinary call.
+      elided,   ///< Stands for many calls; `label` says how many.
+      parting,  ///< Where the ranks parted.
+      fault,    ///< The call that could not pair, or that waits.
+      end,      ///< No call: the rank finished, failed or is busy.
+    };
+    Kind kind = Kind::gap;
+    std::string label;           ///< A word or two: "all_reduce".
+    std::string detail;          ///< "all_reduce of 9 x float32, a DDP gradient bucket".
+    std::uint64_t sequence = 0;  ///< 0 if it is no call.
+    std::vector<Excerpt> excerpts;
+
+    bool operator==(const Step&) const = default;
+  };
+  Ranks ranks;
+  std::vector<Step> steps;
+
+  bool operator==(const Lane&) const = default;
+};
+
+/// All text in here may come from the user's code or errors: any bytes, to be shown as text.
+struct Finding {
+  static constexpr std::size_t kMostLocations = 6;
+
+  Verdict verdict = Verdict::healthy;
+  bool warning = false;  ///< The job goes on, and may recover.
+  std::string summary;
+  Ranks culprits;
+  std::optional<std::uint64_t> sequence;
+  std::vector<std::string> context;  ///< Lines under the headline: the group and call, or a cycle.
+  std::vector<Party> parties;
+  std::vector<std::string> notes;
+  std::vector<std::string> advice;
+  std::string cause;  ///< The anchor of a section of docs/troubleshooting.md, or empty.
+  std::vector<Location> locations;
+  std::vector<Lane> lanes;
+  JobInfo job;
+  std::string culprit_hosts;  ///< "rank 0 is pid 4242 on node7, cuda:0".
+
+  bool operator==(const Finding&) const = default;
+};
+
+}  // namespace lockstep

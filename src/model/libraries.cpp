@@ -1,0 +1,67 @@
+#include "model/libraries.h"
+
+#include <algorithm>
+#include <array>
+
+namespace lockstep {
+namespace {
+
+constexpr std::array<std::string_view, 17> kWellKnown = {"python",
+                                                         "torch",
+                                                         "torch_lockstep",
+                                                         "accelerate",
+                                                         "transformers",
+                                                         "trl",
+                                                         "deepspeed",
+                                                         "peft",
+                                                         "lightning",
+                                                         "pytorch_lightning",
+                                                         "lightning_fabric",
+                                                         "lightning_utilities",
+                                                         "datasets",
+                                                         "ray",
+                                                         "torchmetrics",
+                                                         "typing_extensions",
+                                                         "numpy"};
+
+bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+}  // namespace
+
+std::string_view library_of(std::string_view file) {
+  for (const std::string_view folder : {"/site-packages/", "/dist-packages/"}) {
+    if (const std::size_t at = file.rfind(folder); at != std::string_view::npos) {
+      const std::string_view rest = file.substr(at + folder.size());
+      return rest.substr(0, rest.find_first_of("/."));
+    }
+  }
+  if (contains(file, "/lib/python3") || contains(file, "/lib64/python3") || file.starts_with("<frozen ") ||
+      file == "<string>") {
+    return "python";
+  }
+  if (file.starts_with("<eval_with_key>") || contains(file, "/torchinductor_")) return "torch";
+  // A torch that runs from its checkout.
+  for (const std::string_view folder :
+       {"/torch/distributed/", "/torch/nn/", "/torch/autograd/", "/torch/_"}) {
+    if (contains(file, folder)) return "torch";
+  }
+  return contains(file, "/torch_lockstep/") ? "torch_lockstep" : "";
+}
+
+std::vector<const Frame*> user_frames(const Stack& stack) {
+  std::vector<const Frame*> own;
+  std::vector<const Frame*> installed;
+  for (auto frame = stack.rbegin(); frame != stack.rend(); ++frame) {
+    const std::string_view library = library_of(frame->file);
+    if (library.empty() && !contains(frame->file, "/bin/")) {
+      own.push_back(&*frame);
+    } else if (std::find(kWellKnown.begin(), kWellKnown.end(), library) == kWellKnown.end()) {
+      installed.push_back(&*frame);
+    }
+  }
+  return own.empty() ? installed : own;
+}
+
+}  // namespace lockstep

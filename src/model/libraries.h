@@ -1,0 +1,18 @@
+// Tells the user's frames from those of libraries.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "model/code.h"
+
+namespace lockstep {
+
+/// The installed package that `file` belongs to, "python" for the standard library, or empty.
+std::string_view library_of(std::string_view file);
+
+/// The frames that a report may point at, innermost first. Where the user's own code is an installed
+/// package too, those are the frames outside the well-known libraries.
+std::vector<const Frame*> user_frames(const Stack& stack);
+
+}  // namespace lockstep

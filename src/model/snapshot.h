@@ -1,0 +1,182 @@
+// What each rank of a job called, and what became of it. Every source of evidence makes one of these.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "model/code.h"
+#include "model/signature.h"
+#include "model/words.h"
+
+namespace lockstep {
+
+/// Index into Snapshot::stacks. Equal stacks have equal ids, on all ranks; 0 is the unknown stack.
+using StackId = std::uint32_t;
+
+/// Index into Snapshot::streams.
+using StreamId = std::uint32_t;
+
+/// The sends from one rank to another under one tag, and their receives.
+struct Channel {
+  StreamId group = 0;
+  int sender = 0;
+  int receiver = 0;
+  int tag = 0;
+};
+
+/// A series of calls that pair by number: a group's collectives on one backend, or a channel.
+struct Stream {
+  std::string name;   ///< c10d's: "0", "1", or a hash.
+  std::string label;  ///< For people: "default", or the group's description.
+  std::string backend;
+  Ranks members;  ///< In the group's own order, which need not be sorted.
+  /// As on NCCL: a call returns once it is enqueued, and it is the device's queue that waits.
+  bool queued = false;
+  std::optional<Channel> channel;
+  std::optional<Duration> timeout;
+  enum class TimeoutSource : std::uint8_t { torch_default, script, lockstep };
+  TimeoutSource timeout_source = TimeoutSource::torch_default;
+  StackId timeout_set_at = 0;
+};
+
+enum class CallState : std::uint8_t {
+  entered,    ///< The backend has it, and may yet refuse it.
+  sent,       ///< The backend accepted it. It may or may not have completed.
+  held,       ///< It cannot pair, and was kept from the backend.
+  withdrawn,  ///< The backend refused it. It does not count, and a snapshot leaves it out.
+  failed,     ///< The backend gave up on it.
+};
+
+struct Call {
+  Signature signature;
+  StreamId stream = 0;
+  std::uint64_t sequence = 0;  ///< From 1. The making of a group is its call 0.
+  CallState state = CallState::sent;
+  StackId stack = 0;
+  Duration time{};
+  std::uint64_t running_hash = 0;  ///< Of the stream up to and with this call; 0 if unknown.
+  /// For an all_to_all, the elements for and from each member. Empty if unknown.
+  std::vector<std::int64_t> sends, receives;
+
+  bool in_backward = false;
+  std::uint16_t handling = 0;  ///< Tells apart the exceptions that were being handled; 0 for none.
+  std::uint64_t position = 0;  ///< Among all of the rank's calls.
+  std::uint16_t queue = 0;     ///< The device queue (CUDA stream) that was current.
+  /// On a queued stream: the rank's calls from `position` on that use `queue` start after this one ends.
+  struct Awaited {
+    std::uint64_t position = 0;
+    std::uint16_t queue = 0;
+  };
+  std::optional<Awaited> awaited;
+};
+
+/// How far a rank has got on a stream.
+struct Progress {
+  std::uint64_t calls = 0;
+  bool unreliable = false;  ///< Its numbering cannot be trusted, as after a receive from any source.
+  std::optional<Duration> closed_at;
+  StackId closed_by = 0;
+};
+
+struct Exception {
+  std::string type;
+  std::string message;
+  StackId stack = 0;
+};
+
+enum class Activity : std::uint8_t { unknown, computing, sleeping, reading, stopped, debugged, dead };
+
+struct Thread {
+  std::string name;
+  StackId stack = 0;
+  bool daemon = false;
+  bool has_communicated = false;
+  Activity activity = Activity::unknown;
+  Duration still_for{};  ///< How long it has been seen on this stack, with no new call by its rank.
+  std::optional<Exception> handling;
+
+  /// The call that the thread is inside of, or waits for.
+  struct Wait {
+    StreamId stream = 0;
+    std::uint64_t sequence = 0;
+    Duration since{};
+    bool bounded = false;  ///< It has a timeout of its own, so the script may expect it to fail.
+  };
+  std::optional<Wait> wait;
+};
+
+/// How a rank's program ended.
+struct Fate {
+  enum class Kind : std::uint8_t {
+    running,
+    finished,  ///< Reached its end, or exited with `status`.
+    raised,    ///< `exception` ended it.
+    killed,    ///< By `signal`, which is 0 if unknown.
+  };
+  Kind kind = Kind::running;
+  bool process_gone = false;  ///< Until then, exit handlers may still communicate.
+  int status = 0;
+  int signal = 0;
+  bool out_of_memory = false;  ///< The kernel's OOM killer struck at that time.
+  Duration time{};
+  /// For a running rank: what it was handling when it destroyed its groups.
+  std::optional<Exception> exception;
+  StackId stack = 0;  ///< Where it called exit.
+};
+
+/// A timeout that a library was given, and did not apply because the group existed already.
+struct IgnoredTimeout {
+  Duration timeout{};
+  std::string given_to;
+  StackId stack = 0;
+};
+
+struct Rank {
+  int rank = 0;
+  std::string host;
+  std::string device;
+  int pid = 0;
+  /// Oldest first. The earliest may be lost.
+  std::vector<Call> calls;
+  /// A stream that is absent here has not been made by this rank, unless `forgot_streams`.
+  std::map<StreamId, Progress> progress;
+  bool forgot_streams = false;
+  std::uint64_t unchecked_calls = 0;
+
+  std::vector<Thread> threads;
+  bool threads_complete = false;          ///< `threads` lists all of them, as they are now.
+  Activity activity = Activity::unknown;  ///< Of the whole process, backend threads included.
+  std::vector<Activity> data_workers;
+  bool tearing_down = false;  ///< Inside destroy_process_group.
+  Fate fate;
+  std::vector<IgnoredTimeout> ignored_timeouts;
+};
+
+/// What a saved report needs in order to stand alone.
+struct JobInfo {
+  std::string name;
+  std::string program;
+  std::string time;  ///< ISO 8601, UTC.
+  int world_size = 0;
+  std::map<std::string, std::string> versions;
+
+  bool operator==(const JobInfo&) const = default;
+};
+
+struct Snapshot {
+  JobInfo job;
+  Duration now{};
+  /// Sorted by rank. A rank that is absent is unseen: elsewhere, unguarded, or not yet started.
+  std::vector<Rank> ranks;
+  bool single_host = false;  ///< All ranks are known to run where this snapshot was taken.
+  std::vector<Stream> streams;
+  std::vector<Stack> stacks = {Stack{}};
+  /// By file and line, for the frames whose source could be trusted.
+  std::map<std::pair<std::string, int>, SourceContext> source;
+};
+
+}  // namespace lockstep

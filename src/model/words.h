@@ -1,0 +1,40 @@
+// Numbers, ranks and durations, as people read and write them.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lockstep {
+
+/// A span of time, or a reading of one host's monotonic clock.
+using Duration = std::chrono::nanoseconds;
+
+/// Sorted global ranks, unless a comment says otherwise.
+using Ranks = std::vector<int>;
+
+/// "262,668,288".
+std::string with_commas(std::int64_t number);
+
+/// "1 call", "2 calls"; give `plural` where it is irregular.
+std::string counted(std::int64_t number, std::string_view noun, std::string_view plural = {});
+
+/// "1st", "12th".
+std::string ordinal(std::int64_t number);
+
+/// "a, b and c".
+std::string listed(const std::vector<std::string>& items);
+
+/// "rank 0", "ranks 1-3", "ranks 0, 2 and 3". A long list is cut short, with its count.
+std::string name_ranks(const Ranks& ranks);
+
+/// "0.4s", "90s", "10m", "1h 5m".
+std::string name_duration(Duration duration);
+
+/// Reads "90", "1.5s", "10m" or "2h".
+std::optional<Duration> parse_duration(std::string_view text);
+
+}  // namespace lockstep

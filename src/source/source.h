@@ -1,0 +1,15 @@
+// Adds source text and enclosing blocks to a Snapshot.
+#pragma once
+
+#include <chrono>
+
+#include "model/snapshot.h"
+
+namespace lockstep {
+
+/// Fills `snapshot.source` for the frames of its stacks, but for those of installed libraries that
+/// have a user's frame on the same stack. A file that is missing, is not UTF-8 Python, or has changed
+/// since `job_started` is left out: no snippet is better than a wrong one.
+void add_source(Snapshot& snapshot, std::chrono::system_clock::time_point job_started);
+
+}  // namespace lockstep
