@@ -1,0 +1,49 @@
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <cstdlib>
+
+#include "report/report.h"
+#include "report/unicode.h"
+
+namespace lockstep {
+namespace {
+
+std::string_view variable(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing here sets any
+  return value == nullptr ? "" : value;
+}
+
+// As Python would write it, since that is what the reader knows.
+std::string spelt_out(report::Character character) {
+  const auto code = static_cast<std::uint32_t>(character.code);
+  if (code == '\n') return "\\n";
+  if (code == '\r') return "\\r";
+  if (code == '\t') return "\\t";
+  return character.bytes == 1 ? fmt::format("\\x{:02x}", code) : fmt::format("\\u{:04x}", code);
+}
+
+}  // namespace
+
+Colour colour_for(int descriptor) {
+  const bool wanted = variable("NO_COLOR").empty() && variable("TERM") != "dumb";
+  return wanted && isatty(descriptor) == 1 ? Colour::on : Colour::off;
+}
+
+std::string printable(std::string_view text) {
+  std::string shown;
+  shown.reserve(text.size());
+  while (!text.empty()) {
+    const report::Character next = report::first_character(text);
+    if (next.valid && !report::is_control(next.code)) {
+      shown.append(text.substr(0, next.bytes));
+    } else {
+      shown.append(spelt_out(next));
+    }
+    text.remove_prefix(next.bytes);
+  }
+  return shown;
+}
+
+}  // namespace lockstep
