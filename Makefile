@@ -1,0 +1,88 @@
+# Each target installs what it needs. `make help` lists them.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# More workers than cores, as most jobs spend part of their time asleep.
+WORKERS ?= $(shell n=$$(nproc); echo $$((n < 7 ? n + 2 : 8)))
+MATRIX ?= torch==2.6.* torch
+
+# Without bytecode, every process would compile torch's sources again as it imports them.
+unexport PYTHONDONTWRITEBYTECODE
+
+# Folders are listed too, so that removing a file counts as a change.
+SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake python src -name __pycache__ -prune -o -print)
+CPP_FILES = $(shell find $(wildcard bench examples include src tests) -name '*.cpp' -o -name '*.h')
+
+.PHONY: help demo install test test-cpp test-python test-install test-matrix test-gpu gpu-kit bench lint \
+        format clean packages-build packages-test packages-lint
+.NOTPARALLEL:
+
+help: ## list these targets
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 15
+
+demo: install ## diagnose a broken training job, then run its fixed twin
+	@$(BIN)/python examples/demo/run.py
+
+install: $(VENV)/.project ## build the project into .venv
+
+test: test-cpp test-python ## run the C++ and the Python tests
+
+test-cpp: packages-test ## the unit tests under ASan and UBSan; those with threads under TSan too
+	for preset in asan tsan; do \
+	  cmake --preset $$preset --log-level=WARNING && cmake --build --preset $$preset -j $$(nproc) && \
+	    ctest --preset $$preset -j $$(nproc) --no-tests=error || exit; \
+	done
+
+test-python: packages-test $(VENV)/.test install ## real jobs under the guard; ARGS go to pytest
+	$(BIN)/python -m pytest -n $(WORKERS) $(ARGS)
+
+test-install: $(VENV)/.test packages-build ## install a wheel, and HEAD by its git URL, into new environments
+	$(BIN)/python -m pytest -m install tests/jobs/test_install.py $(ARGS)
+
+test-matrix: $(VENV)/.demo ## the cases on each torch in MATRIX: by default 2.6 and the newest
+	set -f; scripts/test-matrix $(VENV) $(WORKERS) $(MATRIX)
+
+test-gpu: ## the cases on NCCL and the cost of a step, with the torch of PYTHON and no network
+	@scripts/test-gpu $(PYTHON) $(ARGS)
+
+gpu-kit: $(VENV)/.demo ## put in dist/ what test-gpu needs on a machine that cannot build the project
+	rm -rf dist
+	$(BIN)/uv build --quiet --wheel --no-build-isolation --python $(BIN)/python -C build-dir=build/wheel .
+	$(PYTHON) -m pip download --quiet --dest dist pytest exceptiongroup tomli
+
+bench: install ## measure what the guard costs; ARGS name the parts
+	$(BIN)/python bench/run.py $(ARGS)
+
+lint: packages-lint $(VENV)/.lint ## clang-format, ruff, mypy and clang-tidy
+	clang-format --dry-run --Werror $(CPP_FILES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	cmake --preset dev --log-level=WARNING
+	$(BIN)/python scripts/tidy.py build/dev $(filter %.cpp,$(CPP_FILES))
+
+format: packages-lint $(VENV)/.lint ## format all sources in place
+	clang-format -i $(CPP_FILES)
+	$(BIN)/ruff check --select I --fix
+	$(BIN)/ruff format
+
+clean: ## remove what was built, but keep .venv
+	rm -rf build dist $(VENV)/.project
+
+packages-build packages-test packages-lint: packages-%:
+	@scripts/system-packages $* $(PYTHON)
+
+$(BIN)/uv: | packages-build
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet uv
+
+$(VENV)/.test $(VENV)/.lint: $(VENV)/.demo
+$(VENV)/.demo $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: requirements/%.txt | $(BIN)/uv
+	$(BIN)/uv pip install --python $(BIN)/python -r requirements/$*.txt
+	@touch $@
+
+$(VENV)/.project: $(VENV)/.demo $(SOURCES) | packages-build
+	$(BIN)/uv pip install --python $(BIN)/python --no-build-isolation --no-deps --reinstall \
+	  -C build-dir=build/wheel .
+	@touch $@
