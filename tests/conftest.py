@@ -1,0 +1,37 @@
+"""Fixtures for every test that runs a job. harness/__init__.py in tests/jobs shows how to use them."""
+
+import importlib.metadata
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import LOCKSTEP, ROOT, Lab  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--nccl", action="store_true", help="move the cases to NCCL and CUDA")
+
+
+def pytest_report_header():
+    return f"torch {importlib.metadata.version('torch')}"
+
+
+@pytest.fixture(scope="session")
+def tap_cache():
+    """One cache for all tests, as the tap is slow to build."""
+    cache = Path(os.environ.get("LOCKSTEP_CACHE", ROOT / "build/tap-cache")).absolute()
+    env = {**os.environ, "LOCKSTEP_CACHE": str(cache)}
+    doctor = subprocess.run([LOCKSTEP, "doctor"], env=env, capture_output=True, text=True)
+    assert doctor.returncode == 0, doctor.stdout + doctor.stderr
+    return cache
+
+
+@pytest.fixture
+def lab(tmp_path, tap_cache):
+    lab = Lab(tmp_path, tap_cache)
+    yield lab
+    lab.close()

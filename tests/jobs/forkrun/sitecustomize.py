@@ -1,0 +1,112 @@
+"""Forks the ranks before the script starts, and stays behind as their launcher."""
+
+import contextlib
+import gc
+import importlib
+import os
+import signal
+import sys
+import time
+import traceback
+from pathlib import Path
+
+POLL_S = 0.1  # Both as in torchrun.
+GRACE_S = 30
+
+# What is slow to import, by a word that shows that a script will need it.
+SLOW_IMPORTS = {
+    "torch.optim": "torch._dynamo",
+    "torch.compile": "torch._dynamo",
+    "DistributedDataParallel": "torch._dynamo",
+    "fully_shard": "torch.distributed.fsdp",
+    "from accelerate": "accelerate",
+    "import lightning": "lightning",
+    "from transformers": "transformers.trainer",
+}
+
+
+def preload(script):
+    gc.disable()
+    importlib.import_module("torch")
+    # Sweeping torch's objects at exit would cost each rank half a second. The rest stay collectable,
+    # because triton complains at length about leaks.
+    gc.freeze()
+    text = Path(script).read_text(encoding="utf-8")
+    for word, module in SLOW_IMPORTS.items():
+        if word in text:
+            importlib.import_module(module)
+    gc.enable()
+
+
+def end(pids, signum):
+    for signal_to_send in (signum, signal.SIGKILL):
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(pid, signal_to_send)
+        deadline = time.monotonic() + GRACE_S
+        while pids and time.monotonic() < deadline:
+            time.sleep(0.01)
+            pids = [pid for pid in pids if os.waitpid(pid, os.WNOHANG)[0] == 0]
+
+
+def supervise(ranks):
+    """Wait for the ranks, given by pid. When one fails, or on a signal, end the rest."""
+    received = []
+    for signum in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signum, lambda signum, _: received.append(signum))
+    while ranks and not received:
+        time.sleep(POLL_S)
+        for pid in list(ranks):
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            rank = ranks.pop(pid) if ended else None
+            if status:
+                print(f"forkrun: rank {rank} exited {os.waitstatus_to_exitcode(status)}", file=sys.stderr)
+                end(list(ranks), signal.SIGTERM)
+                return 1
+    if received:
+        end(list(ranks), received[0])
+        return 128 + received[0]
+    return 0
+
+
+def launch(size):
+    """Returns in each rank, and never in the launcher."""
+    preload(sys.argv[0])
+    os.environ.update(
+        WORLD_SIZE=str(size),
+        LOCAL_WORLD_SIZE=str(size),
+        GROUP_RANK="0",
+        MASTER_ADDR="127.0.0.1",
+        TORCHELASTIC_RUN_ID="none",
+        TORCHELASTIC_RESTART_COUNT="0",
+        TORCHELASTIC_USE_AGENT_STORE="True",
+    )
+    ranks = {}
+    port_in, port_out = os.pipe()
+    for rank in range(size):
+        pid = os.fork()
+        if pid == 0:
+            os.setsid()
+            os.close(port_out)
+            port = int(os.read(port_in, 5))
+            os.close(port_in)
+            os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), MASTER_PORT=str(port))
+            sys.modules["torch"].seed()  # As in a new process, each rank draws its own numbers.
+            return
+        ranks[pid] = rank
+
+    # The store has a thread, so it starts only after the last fork.
+    dist = sys.modules["torch.distributed"]
+    port = int(os.environ.get("MASTER_PORT", 0))
+    store = dist.TCPStore("127.0.0.1", port, is_master=True, wait_for_workers=False)
+    os.write(port_out, b"%5d" % store.port * size)
+    os._exit(supervise(ranks))
+
+
+if "FORKRUN" in os.environ:
+    try:
+        launch(int(os.environ.pop("FORKRUN")))
+    except Exception:
+        # Python would shrug this off, and run the script in the launcher.
+        traceback.print_exc()
+        os._exit(2)

@@ -1,0 +1,41 @@
+"""Every script of tests/cases, under the guard. With --nccl, on GPUs."""
+
+import pytest
+
+from harness import cases, forkrun, guarded, nccl
+
+
+def each(kind):
+    return pytest.mark.parametrize("script", cases.scripts(kind), ids=lambda path: path.stem)
+
+
+@pytest.fixture
+def case(script):
+    return cases.expectation(script)
+
+
+@pytest.fixture
+def program(script, case, lab, request):
+    """The script, for the backend under test."""
+    if not request.config.getoption("--nccl"):
+        return script
+    import torch
+
+    if reason := nccl.obstacle(script, case, torch.cuda.device_count()):
+        pytest.skip(reason)
+    return nccl.move(script, case, lab.folder)
+
+
+@each("healthy")
+def test_a_healthy_job_is_left_alone(lab, program, case):
+    result = lab.run(guarded(forkrun(program, ranks=case["ranks"])))
+    result.assert_healthy()
+    assert "finished" in result.stdout
+
+
+@each("faulty")
+def test_a_faulty_job_is_diagnosed(lab, program, case):
+    verdicts = case["verdict"] if isinstance(case["verdict"], list) else [case["verdict"]]
+    options = ["--stall-limit", "8"] if "stalled" in verdicts else []
+    result = lab.run(guarded(forkrun(program, ranks=case["ranks"]), *options))
+    result.assert_finding(*verdicts, culprits=case["culprits"], marked_in=program)

@@ -1,0 +1,85 @@
+"""When Lockstep cannot do its work, the job runs on after one warning that names the cause."""
+
+import os
+import re
+import signal
+
+import pytest
+
+from harness import PYTHON, forkrun, guarded, with_mounts
+from harness.scripts import HEALTHY, MISMATCH, PAUSE
+
+IN_DEV_SHM = {"LOCKSTEP_BOARD_DIR": None}
+FULL_DEV_SHM = "mount -t tmpfs -o size=1m tmpfs /dev/shm; head -c 1048576 /dev/zero >/dev/shm/filler"
+
+
+def assert_ran_on(result, cause):
+    assert (result.status, result.stdout.count("finished"), result.reports) == (0, 3, [])
+    assert len(result.warnings) == 1
+    assert re.search(cause, result.warnings[0])
+
+
+@pytest.fixture
+def no_compiler(lab):
+    return {"CXX": "no-such-c++", "LOCKSTEP_CACHE": lab.scratch / "empty"}
+
+
+def test_a_64_mb_dev_shm_is_enough_for_eight_ranks(lab):
+    command = guarded(forkrun(lab.script(MISMATCH), ranks=8))
+    result = lab.run(with_mounts("mount -t tmpfs -o size=64m tmpfs /dev/shm", command), env=IN_DEV_SHM)
+    result.assert_finding("mismatch", culprits=[1])
+    assert result.warnings == []
+
+
+def test_a_full_dev_shm(lab):
+    command = guarded(forkrun(lab.script(HEALTHY), ranks=3))
+    assert_ran_on(lab.run(with_mounts(FULL_DEV_SHM, command), env=IN_DEV_SHM), "/dev/shm")
+
+
+def test_a_dev_shm_that_fills_up_later_crashes_no_rank(lab):
+    script = lab.script("""
+        dist.barrier()
+        os.system("cat /dev/zero >>/dev/shm/filler 2>/dev/null")
+        for _ in range(5000):
+            dist.all_reduce(torch.ones(1))
+        dist.destroy_process_group()
+    """)
+    command = with_mounts("mount -t tmpfs -o size=16m tmpfs /dev/shm", guarded(forkrun(script)))
+    lab.run(command, env=IN_DEV_SHM).assert_healthy()
+
+
+def test_no_compiler(lab, no_compiler):
+    result = lab.run(guarded(forkrun(lab.script(HEALTHY), ranks=3)), env=no_compiler)
+    assert_ran_on(result, r"no-such-c\+\+")
+
+
+def test_no_compiler_and_no_prefix(lab, no_compiler):
+    result = lab.run(forkrun(lab.script(HEALTHY), ranks=3), env={**no_compiler, "LOCKSTEP": 1})
+    assert_ran_on(result, r"no-such-c\+\+")
+
+
+def test_a_killed_monitor(lab):
+    job = lab.start(guarded(forkrun(lab.script(PAUSE + "time.sleep(2)" + HEALTHY), ranks=3)))
+    job.wait_for("ready", count=3)
+    os.kill(job.monitor()[0], signal.SIGKILL)
+    lab.touch("go")
+    assert_ran_on(job.finish(), "monitor")
+
+
+def test_run_warns_when_no_rank_ever_attached(lab):
+    result = lab.run(guarded([PYTHON, "-c", "print('alone')"]))
+    assert (result.status, result.stdout, len(result.warnings)) == (0, "alone\n", 1)
+    assert "no rank" in result.warnings[0]
+
+
+def test_require_refuses_to_start_without_a_compiler(lab, no_compiler):
+    result = lab.run(guarded([PYTHON, "-c", "print('started')"], "--require"), env=no_compiler)
+    assert (result.status, result.stdout) == (125, "")
+    assert "no-such-c++" in result.stderr
+
+
+def test_require_refuses_to_train_with_a_full_dev_shm(lab):
+    command = guarded(forkrun(lab.script(HEALTHY)), "--require")
+    result = lab.run(with_mounts(FULL_DEV_SHM, command), env=IN_DEV_SHM)
+    assert (result.status, result.stdout) == (125, "")
+    assert "/dev/shm" in result.stderr

@@ -1,0 +1,20 @@
+"""The job that `make demo` shows."""
+
+from harness import PYTHON, ROOT, forkrun
+
+DEMO = ROOT / "examples/demo"
+
+
+def test_the_demo_shows_the_fault_and_then_the_fix(lab):
+    result = lab.run([PYTHON, DEMO / "run.py"])
+    assert result.status == 0
+    assert result.headlines == ["mismatch", "mismatch"]
+    assert "if accelerator.is_main_process:" in result.stderr.rpartition("error[")[2]
+    assert result.stdout.count("epoch 1:") == 2 and result.stdout.count("finished") == 1
+
+
+def test_unguarded_the_broken_job_hangs_until_its_timeout(lab):
+    result = lab.run(forkrun(DEMO / "train.py", "--timeout=6", ranks=3))
+    assert result.status != 0
+    assert "Timed out waiting 6000ms" in result.stderr
+    assert "epoch 1:" in result.stdout and "epoch 2:" not in result.stdout

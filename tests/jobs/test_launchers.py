@@ -1,0 +1,56 @@
+"""The real launchers, and the ways to turn the guard on. test_demo.py has `lockstep run torchrun`."""
+
+from harness import BIN, PYTHON, ROOT, forkrun, free_port, guarded, torchrun
+from harness.scripts import HEALTHY, MISMATCH
+
+
+def test_accelerate_launch(lab):
+    script = ROOT / "tests/cases/faulty/accelerate_gather_between_datasets.py"
+    # Without --multi_gpu it would start one process. The script itself asks for the CPU.
+    launch = [BIN / "accelerate", "launch", "--multi_gpu", "--num_processes=2"]
+    result = lab.run(guarded([*launch, f"--main_process_port={free_port()}", script]))
+    result.assert_finding("mismatch", culprits=[0], marked_in=script)
+
+
+def test_lightning_starting_its_own_ranks(lab):
+    script = ROOT / "tests/cases/faulty/lightning_sync_dist_on_rank0.py"
+    lab.run(guarded([PYTHON, script])).assert_finding("mismatch", culprits=[0], marked_in=script)
+
+
+def test_mp_spawn_which_hides_the_exception_from_the_hooks(lab):
+    script = lab.script(
+        """
+        def train(rank):
+            dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
+            dist.barrier()
+            if rank == 1:
+                raise KeyError("no such shard")  # <- here
+            dist.all_reduce(torch.ones(4))
+
+        if __name__ == "__main__":
+            torch.multiprocessing.spawn(train, nprocs=2)
+        """,
+        init=False,
+    )
+    lab.run(guarded([PYTHON, script])).assert_finding("rank_failed", culprits=[1], marked_in=script)
+
+
+def test_a_shell_script_around_the_launcher(lab):
+    script = lab.script(MISMATCH)
+    result = lab.run(guarded(["sh", "-c", '"$@"; echo cleaning up', "sh", *forkrun(script, ranks=3)]))
+    result.assert_finding("mismatch", culprits=[1], marked_in=script)
+    assert result.stdout == "cleaning up\n"
+
+
+def test_variables_in_place_of_the_prefix(lab):
+    script = lab.script(MISMATCH)
+    result = lab.run(torchrun(script), env={"LOCKSTEP": 1, "LOCKSTEP_REPORT": "found.json"})
+    assert result.reports == [lab.folder / "found.json"]
+    assert result.report["verdict"] == "mismatch" and result.headlines == ["mismatch"]
+    assert result.status != 0 and "finished" not in result.stdout
+
+
+def test_a_healthy_job_with_the_variable(lab):
+    result = lab.run(forkrun(lab.script(HEALTHY)), env={"LOCKSTEP": 1})
+    result.assert_healthy()
+    assert (result.stdout, result.stderr) == ("finished\n" * 2, "")
