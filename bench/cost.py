@@ -1,0 +1,103 @@
+"""Time added to a call and to a training step.
+
+All variants are alive at once and take turns in random order. Each is compared with the baseline of
+the same round, so drift cancels. The processes are replaced a few times, since each has its own luck
+with memory layout; a second baseline shows how much of that is left.
+"""
+
+import contextlib
+import random
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from table import median_row, row, scaled
+from world import BASELINE, CONTROL, GUARDED, VARIANTS, RankDied, World
+
+GENERATIONS = 4
+
+
+@dataclass
+class Race:
+    clock: str  # "cpu" or "wall"
+    times: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    crashed: dict[str, str] = field(default_factory=dict)
+    made: int = 0  # Calls or steps of rank 0 under Lockstep, and the calls that it recorded.
+    recorded: int = 0
+
+    def run(self, worlds: dict[str, World], rounds: int, task: str, **arguments: Any) -> None:
+        for name, world in worlds.items():
+            try:
+                for _ in range(3):
+                    world.order(task, **arguments)
+            except RankDied as death:
+                if name in (BASELINE, CONTROL, GUARDED):
+                    raise
+                self.crashed[name] = str(death).splitlines()[0]
+        names = [name for name in worlds if name not in self.crashed]
+        for _ in range(rounds):
+            random.shuffle(names)
+            for name in names:
+                ranks = worlds[name].order(task, **arguments)
+                self.times[name].append(statistics.mean(rank[self.clock] for rank in ranks))
+                if name == GUARDED:
+                    self.made += arguments["count"]
+                    self.recorded += int(ranks[0]["recorded"])
+
+    def added(self, name: str) -> list[float]:
+        return [time - base for time, base in zip(self.times[name], self.times[BASELINE], strict=True)]
+
+    def show(self, target: float | None, percent: bool = False) -> None:
+        if self.recorded < self.made:
+            raise SystemExit(f"Lockstep recorded {self.recorded} calls of {self.made}: the figures are void")
+        median_row(BASELINE, self.times[BASELINE], "us")
+        scale = 100 / statistics.median(self.times[BASELINE]) if percent else 1
+        for name in VARIANTS:
+            if name in self.crashed:
+                row(f"+ {name}", None, "", f"crashed: {self.crashed[name]}")
+            elif name in self.times and name != BASELINE:
+                added = [time * scale for time in self.added(name)]
+                median_row(f"+ {name}", added, "%" if percent else "us", target if name == GUARDED else None)
+        print(f"  Lockstep recorded {self.recorded:,} calls in {self.made:,} repeats")
+
+
+def race(backend: str, size: int, clock: str, rounds: int, task: str, **arguments: Any) -> Race:
+    # The others live in the backend, so the fake one has neither.
+    variants = [BASELINE, CONTROL, GUARDED] if backend == "fake" else list(VARIANTS)
+    result = Race(clock)
+    for _ in range(min(GENERATIONS, rounds)):
+        with contextlib.ExitStack() as stack:
+            worlds = {name: stack.enter_context(World(name, backend, size)) for name in variants}
+            result.run(worlds, max(1, rounds // GENERATIONS), task, **arguments)
+    return result
+
+
+def call(scale: float) -> None:
+    """CPU time of an all_reduce on the fake backend, under a 30-frame stack"""
+    race("fake", 8, "cpu", scaled(400, scale), "calls", count=1000).show(target=1)
+    print("  under inference_mode:")
+    race("fake", 8, "cpu", scaled(400, scale), "calls", count=1000, inference=True).show(target=2)
+
+
+def gloo(scale: float) -> None:
+    """CPU time of a rank for an all_reduce on Gloo, 2 ranks, under a 30-frame stack"""
+    result = race("gloo", 2, "cpu", scaled(400, scale), "calls", count=50)
+    result.show(target=None)
+    pairs = zip(result.times[GUARDED], result.times["Flight Recorder"], strict=True)
+    median_row("Lockstep less Flight Recorder", [ours - theirs for ours, theirs in pairs], "us", target=0)
+
+
+def step(scale: float) -> None:
+    """wall time of a DDP step of a small MLP on Gloo, 2 ranks"""
+    race("gloo", 2, "wall", scaled(400, scale), "steps", count=10).show(target=1, percent=True)
+
+
+def gpu_step(scale: float) -> None:
+    """wall time of a DDP step of a 6-layer transformer on NCCL, a rank for each GPU and at least 2"""
+    import torch
+
+    if not torch.cuda.is_available():
+        raise SystemExit("  not measured: this machine has no GPU")
+    size = max(2, torch.cuda.device_count())
+    race("nccl", size, "wall", scaled(24, scale), "steps", count=3).show(target=1, percent=True)

@@ -1,0 +1,153 @@
+"""One rank of a benchmark. Reads orders as lines of JSON, and answers each with what it measured."""
+
+import contextlib
+import functools
+import gc
+import json
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+FRAMES = 30
+
+
+def under_a_deep_stack(work: Callable[[], None]) -> Callable[[], None]:
+    """Wrap `work` so that, when our caller's `measure` runs it, its frame is the 30th. All differ."""
+    for depth in range(FRAMES - len(traceback.extract_stack()) - 1):
+        scope = {"inner": work}
+        exec(compile(f"def layer{depth}():\n    inner()", f"layer{depth}.py", "exec"), scope)
+        work = scope[f"layer{depth}"]
+    return work
+
+
+def recorded_calls() -> int:
+    if os.environ.get("LOCKSTEP") != "1":
+        return 0
+    import torch_lockstep
+
+    return torch_lockstep.recorded_calls()
+
+
+def measure(work: Callable[[], None], count: int) -> dict[str, float]:
+    """Microseconds and recorded calls for each of `count` units. CPU time is that of all threads."""
+    recorded, wall, cpu = recorded_calls(), time.perf_counter(), time.process_time()
+    work()
+    cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
+    return {"cpu": cpu / count * 1e6, "wall": wall / count * 1e6, "recorded": recorded_calls() - recorded}
+
+
+class Caller:
+    """Makes calls from two lines in turn, so that remembering the last call is not enough."""
+
+    def __init__(self) -> None:
+        self.small, self.large, self.count, self.frames = torch.zeros(4), torch.zeros(8), 0, 0
+
+    def __call__(self) -> None:
+        self.frames = self.frames or len(traceback.extract_stack())
+        for _ in range(self.count // 2):
+            dist.all_reduce(self.small)
+            dist.all_reduce(self.large)
+
+
+CALLER = Caller()
+STACK: list[Callable[[], None]] = []
+
+
+def calls(count: int, inference: bool = False) -> dict[str, float]:
+    if not STACK:
+        STACK.append(under_a_deep_stack(CALLER))
+    CALLER.count = count
+    with torch.inference_mode() if inference else contextlib.nullcontext():
+        measured = measure(STACK[0], count)
+    assert CALLER.frames == FRAMES, CALLER.frames
+    return measured
+
+
+@functools.cache
+def training_job() -> tuple[nn.Module, torch.optim.Optimizer, torch.Tensor]:
+    torch.manual_seed(0)
+    if dist.get_backend() == "nccl":
+        layers = (nn.TransformerEncoderLayer(768, 12, 3072, batch_first=True) for _ in range(6))
+        net, batch = nn.Sequential(*layers).cuda(), torch.randn(8, 256, 768).cuda()
+    else:
+        net = nn.Sequential(nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 8))
+        batch = torch.randn(64, 256)
+    model = nn.parallel.DistributedDataParallel(net)
+    return model, torch.optim.AdamW(model.parameters()), batch
+
+
+def steps(count: int) -> dict[str, float]:
+    model, optimizer, batch = training_job()
+
+    def train() -> None:
+        for _ in range(count):
+            optimizer.zero_grad()
+            model(batch).square().mean().backward()
+            optimizer.step()
+        if batch.is_cuda:
+            torch.cuda.synchronize()
+
+    return measure(train, count)
+
+
+def groups(count: int) -> dict[str, float]:
+    def churn() -> None:
+        for _ in range(count):
+            group = dist.new_group()
+            dist.all_reduce(torch.ones(1), group=group)
+            dist.destroy_process_group(group)
+
+    return measure(churn, count)
+
+
+def memory() -> dict[str, float]:
+    gc.collect()
+    fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return {name: int(fields[name].split()[0]) / 1024 for name in ("RssAnon", "RssFile", "RssShmem")}
+
+
+def join(backend: str, rank: int, size: int) -> None:
+    store: Any
+    if backend == "fake":
+        from torch.testing._internal.distributed.fake_pg import FakeStore
+
+        store = FakeStore()
+    else:
+        # Not a FileStore: it polls, and keeps every key in every rank.
+        if rank == 0:
+            store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+            Path("port.new").write_text(str(store.port))
+            Path("port.new").rename("port")
+        else:
+            while not Path("port").exists():
+                time.sleep(0.01)
+            store = dist.TCPStore("127.0.0.1", int(Path("port").read_text()))
+    if backend == "nccl":
+        if size > torch.cuda.device_count():
+            # NCCL refuses two ranks on one GPU, unless it takes them for ranks of different hosts.
+            os.environ.update(NCCL_HOSTID=f"rank{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
+        torch.cuda.set_device(rank % torch.cuda.device_count())
+    dist.init_process_group(backend, store=store, rank=rank, world_size=size)
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # Backends print to stdout.
+    join(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    tasks = {task.__name__: task for task in (calls, steps, groups, memory)}
+    for line in sys.stdin:
+        name, arguments = json.loads(line)
+        print(json.dumps(tasks[name](**arguments)), file=answers)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

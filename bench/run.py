@@ -1,0 +1,58 @@
+"""Measure what Lockstep costs and how soon it reports. Use a machine that is doing nothing else."""
+
+import argparse
+import importlib.metadata
+import os
+import platform
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import cost
+import footprint
+import latency
+from world import LOCKSTEP
+
+PARTS = {
+    "call": cost.call,
+    "gloo": cost.gloo,
+    "step": cost.step,
+    "gpu-step": cost.gpu_step,
+    "startup": latency.startup,
+    "report": latency.report,
+    "memory": footprint.memory,
+    "idle": footprint.idle,
+}
+
+
+def machine() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return (
+        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, "
+        f"load {os.getloadavg()[0]:.1f}, Python {platform.python_version()}, "
+        f"torch {importlib.metadata.version('torch')}"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all but gpu-step")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of repeats")
+    args = parser.parse_args()
+    if unknown := [name for name in args.parts if name not in PARTS]:
+        parser.error(f"no part {unknown[0]!r}: choose from {', '.join(PARTS)}")
+    if not args.scale > 0:
+        parser.error("--scale must be above 0")
+
+    doctor = subprocess.run([LOCKSTEP, "doctor"], capture_output=True, text=True)  # Builds the tap.
+    if doctor.returncode:
+        sys.exit(doctor.stdout + doctor.stderr)
+    print(machine())
+    for name in args.parts or [name for name in PARTS if name != "gpu-step"]:
+        print(f"\n{name}: {(PARTS[name].__doc__ or '').splitlines()[0]}", flush=True)
+        PARTS[name](args.scale)
+
+
+if __name__ == "__main__":
+    main()
