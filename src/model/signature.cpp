@@ -53,6 +53,12 @@ Difference compare_collectives(const Signature& a, const Signature& b) {
   return Difference::none;
 }
 
+Difference compare_exchange(const Signature& a, Transfer with_b, const Signature& b, Transfer with_a) {
+  Difference found = compare_transfer(a, with_b.sends, b, with_a.receives, false);
+  if (found == Difference::none) found = compare_transfer(b, with_a.sends, a, with_b.receives, false);
+  return found == Difference::count ? Difference::splits : found;
+}
+
 std::uint64_t extend_running_hash(std::uint64_t hash, const Signature& call) {
   auto kind = static_cast<std::uint64_t>(call.op);
   if (is_barrier(call.op) || call.op == Op::all_to_all) return mix(hash, kind);

@@ -77,13 +77,22 @@ struct Signature {
 /// The first respect in which two calls cannot pair.
 enum class Difference : std::uint8_t { none, op, root, reduce_op, dtype, count, memory_order, splits };
 
-/// Compares two members' calls with the same number. For all_to_all, see also compare_transfer.
+/// Compares two members' calls with the same number. For all_to_all, see also compare_exchange.
 Difference compare_collectives(const Signature& a, const Signature& b);
 
 /// Compares `sent` elements of one call with the `expected` elements of its counterpart: a send and
 /// its recv, or one direction of an all_to_all. Gloo's recv `may_be_larger`.
 Difference compare_transfer(const Signature& sender, std::int64_t sent, const Signature& receiver,
                             std::int64_t expected, bool may_be_larger);
+
+/// The elements that an all_to_all sends to one member, and expects from it.
+struct Transfer {
+  std::int64_t sends = 0;
+  std::int64_t receives = 0;
+};
+
+/// Compares what two members of an all_to_all each take to pass between them.
+Difference compare_exchange(const Signature& a, Transfer with_b, const Signature& b, Transfer with_a);
 
 /// Folds in what is equal in all calls that pair with `call`.
 std::uint64_t extend_running_hash(std::uint64_t hash, const Signature& call);

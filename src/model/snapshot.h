@@ -19,6 +19,7 @@ using StackId = std::uint32_t;
 
 /// Index into Snapshot::streams.
 using StreamId = std::uint32_t;
+inline constexpr StreamId kNoStream = ~StreamId{0};
 
 /// The sends from one rank to another under one tag, and their receives.
 struct Channel {
@@ -52,8 +53,10 @@ enum class CallState : std::uint8_t {
 };
 
 struct Call {
+  static constexpr std::uint8_t kUnknownQueue = 255;
+
   Signature signature;
-  StreamId stream = 0;
+  StreamId stream = 0;  ///< kNoStream for a new_group by a rank that is no member.
   std::uint64_t sequence = 0;  ///< From 1. The making of a group is its call 0.
   CallState state = CallState::sent;
   StackId stack = 0;
@@ -62,14 +65,18 @@ struct Call {
   /// For an all_to_all, the elements for and from each member. Empty if unknown.
   std::vector<std::int64_t> sends, receives;
 
+  /// For the making of a group: the number that c10d gave it, if any, and its members.
+  std::optional<std::uint32_t> group_number;
+  Ranks group_members;
+
   bool in_backward = false;
   std::uint16_t handling = 0;  ///< Tells apart the exceptions that were being handled; 0 for none.
   std::uint64_t position = 0;  ///< Among all of the rank's calls.
-  std::uint16_t queue = 0;     ///< The device queue (CUDA stream) that was current.
+  std::uint8_t queue = 0;     ///< The device queue (CUDA stream) that was current.
   /// On a queued stream: the rank's calls from `position` on that use `queue` start after this one ends.
   struct Awaited {
     std::uint64_t position = 0;
-    std::uint16_t queue = 0;
+    std::uint8_t queue = 0;
   };
   std::optional<Awaited> awaited;
 };
@@ -77,7 +84,8 @@ struct Call {
 /// How far a rank has got on a stream.
 struct Progress {
   std::uint64_t calls = 0;
-  bool unreliable = false;  ///< Its numbering cannot be trusted, as after a receive from any source.
+  /// From this call on, its numbers may rightly differ from its peers', as after a receive from any source.
+  std::optional<std::uint64_t> unreliable_from;
   std::optional<Duration> closed_at;
   StackId closed_by = 0;
 };
@@ -86,6 +94,7 @@ struct Exception {
   std::string type;
   std::string message;
   StackId stack = 0;
+  std::vector<Exception> earlier;  ///< Those that were being handled when it was raised, latest first.
 };
 
 enum class Activity : std::uint8_t { unknown, computing, sleeping, reading, stopped, debugged, dead };
@@ -152,6 +161,7 @@ struct Rank {
   Activity activity = Activity::unknown;  ///< Of the whole process, backend threads included.
   std::vector<Activity> data_workers;
   bool tearing_down = false;  ///< Inside destroy_process_group.
+  std::optional<Duration> left_at;  ///< When it destroyed the whole world.
   Fate fate;
   std::vector<IgnoredTimeout> ignored_timeouts;
 };
@@ -173,6 +183,7 @@ struct Snapshot {
   /// Sorted by rank. A rank that is absent is unseen: elsewhere, unguarded, or not yet started.
   std::vector<Rank> ranks;
   bool single_host = false;  ///< All ranks are known to run where this snapshot was taken.
+  bool interrupted = false;  ///< The user or a scheduler has told the job to stop.
   std::vector<Stream> streams;
   std::vector<Stack> stacks = {Stack{}};
   /// By file and line, for the frames whose source could be trusted.

@@ -1,0 +1,127 @@
+"""Compiles the tap for the installed torch and Python, once, into a cache.
+
+torch has no stable C++ ABI, so no prebuilt tap would do. `lockstep run` runs this file before it starts
+the job; finding a cached tap does not import torch.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+SOURCE = Path(__file__).with_name("tap_source")
+OLDEST_TORCH = (2, 6)
+
+
+class BuildError(Exception):
+    """The tap cannot be had. The text names the cause in one line."""
+
+
+def torch_folder() -> Path:
+    spec = importlib.util.find_spec("torch")
+    if spec is None or spec.origin is None:
+        raise BuildError(f"torch is not installed for {sys.executable}")
+    return Path(spec.origin).parent
+
+
+def tap_name() -> str:
+    """Name the tap after all that it depends on. The compiler is left out: loading needs none."""
+    digest = hashlib.sha256(f"{sys.hexversion} {os.uname().machine}".encode())
+    torch = torch_folder()
+    try:
+        digest.update((torch / "version.py").read_bytes())
+        for library in sorted(torch.glob("lib/lib*c10.so")) + sorted(torch.glob("lib/libtorch_cpu.so")):
+            digest.update(str(library.stat().st_size).encode())
+        for source in [*sorted(SOURCE.glob("*/*")), Path(__file__).with_name("_compile.py")]:
+            digest.update(source.read_bytes())
+    except OSError as error:
+        raise BuildError(f"cannot read {error.filename}: {error.strerror}") from error
+    return f"tap-{digest.hexdigest()[:20]}{importlib.machinery.EXTENSION_SUFFIXES[0]}"
+
+
+def _cache_folders() -> Iterator[Path]:
+    if chosen := os.environ.get("LOCKSTEP_CACHE"):
+        yield Path(chosen).absolute()
+    elif (base := Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))).is_absolute():
+        yield base / "lockstep"
+    # Anyone may create this name first, and what is in it gets loaded as code.
+    spare = Path(os.environ.get("TMPDIR") or "/tmp", f"lockstep-cache-{os.geteuid()}")
+    with contextlib.suppress(OSError):
+        if os.path.lexists(spare) and not _is_private(spare):
+            return
+        yield spare
+
+
+def _is_private(folder: Path) -> bool:
+    status = folder.lstat()
+    return status.st_uid == os.geteuid() and status.st_mode & 0o170077 == 0o040000
+
+
+def cached_tap(name: str) -> Path | None:
+    return next((folder / name for folder in _cache_folders() if os.access(folder / name, os.R_OK)), None)
+
+
+def ensure_tap(on_build: Callable[[], None] = lambda: None) -> Path:
+    """Return the tap's file, after building it if no cache has it."""
+    name = tap_name()
+    if found := cached_tap(name):
+        return found
+    refusals = []
+    for folder in _cache_folders():
+        shared = folder.name == f"lockstep-cache-{os.geteuid()}"
+        try:
+            folder.mkdir(mode=0o700 if shared else 0o777, parents=True, exist_ok=True)
+            if shared and not _is_private(folder):
+                continue
+            return _build_once(folder / name, on_build)
+        except OSError as error:
+            refusals.append(f"{folder}: {error.strerror}")
+    raise BuildError(f"no folder can hold the tap ({'; '.join(refusals)}); set LOCKSTEP_CACHE to one")
+
+
+def _build_once(tap: Path, on_build: Callable[[], None]) -> Path:
+    from ._compile import compile_tap
+
+    waiting_since = time.time()
+    # The kernel drops a killed builder's lock. The lock file also tells waiters why a build failed.
+    with open(tap.with_suffix(".lock"), "a+", encoding="utf-8", errors="replace") as lock:
+        with contextlib.suppress(OSError):  # Some network file systems have no locks.
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        if tap.exists():
+            return tap
+        lock.seek(0)
+        if (failure := lock.read()) and os.fstat(lock.fileno()).st_mtime >= waiting_since:
+            raise BuildError(failure)
+        lock.truncate(0)
+        try:
+            compile_tap(tap, on_build)
+        except BuildError as error:
+            lock.write(str(error))
+            raise
+        with contextlib.suppress(OSError):
+            os.unlink(lock.name)
+    return tap
+
+
+def main() -> int:
+    """For `lockstep run`: exit 0 with the tap ready or no torch here, or 3 with the cause on stdout."""
+
+    def announce() -> None:
+        if sys.stderr.isatty():
+            print("lockstep: building the tap for this torch; this happens once", file=sys.stderr)
+
+    try:
+        if importlib.util.find_spec("torch") is not None:
+            ensure_tap(announce)
+    except BuildError as error:
+        print(error)
+        return 3
+    return 0

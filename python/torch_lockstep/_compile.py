@@ -1,0 +1,97 @@
+"""Runs the user's C++ compiler on the tap's source."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from ._build import OLDEST_TORCH, SOURCE, BuildError, torch_folder
+
+_ABANDONED_AFTER_S = 3600
+
+
+def find_compiler() -> list[str]:
+    if chosen := os.environ.get("CXX"):
+        try:
+            command = [chosen] if shutil.which(chosen) else shlex.split(chosen)
+        except ValueError:
+            command = []
+        if not command or shutil.which(command[0]) is None:
+            raise BuildError(f"no C++ compiler: CXX is {chosen!r}, which is not a program")
+        return command
+    for name in ("c++", "g++", "clang++"):
+        if shutil.which(name):
+            return [name]
+    raise BuildError("no C++ compiler to build the tap: install g++, or set CXX")
+
+
+def _flags() -> list[str]:
+    python_headers = Path(sysconfig.get_path("include"))
+    if not (python_headers / "Python.h").exists():
+        raise BuildError(f"Python's headers are not in {python_headers}: install python3-dev")
+    import torch
+
+    if tuple(int(part) for part in re.findall(r"\d+", torch.__version__)[:2]) < OLDEST_TORCH:
+        raise BuildError(f"torch {torch.__version__} is too old: Lockstep needs 2.6 or later")
+    flags = ["-std=c++20", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-w", "-pthread", f"-I{SOURCE}"]
+    flags.append(f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}")
+    flags += [f"-I{torch_folder() / 'include'}", f"-I{python_headers}"]
+    # conda keeps the headers that torch's include in the environment's own folder.
+    return [*flags, "-idirafter", str(Path(sys.prefix, "include"))]
+
+
+def _run_together(commands: list[list[str]], folder: Path, log: Path) -> None:
+    output = folder / "output"
+    with output.open("wb") as sink:
+        try:
+            jobs = [
+                subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink)
+                for command in commands
+            ]
+        except OSError as error:
+            raise BuildError(f"cannot run the C++ compiler {commands[0][0]}: {error.strerror}") from error
+        statuses = [job.wait() for job in jobs]
+    if any(statuses):
+        lines = output.read_text(errors="replace").splitlines()
+        first = next((line for line in lines if "error" in line), f"exit status {max(statuses, key=abs)}")
+        output.replace(log)
+        raise BuildError(f"the C++ compiler {commands[0][0]} could not build the tap: {first[:200]} (see {log})")
+
+
+def compile_tap(tap: Path, on_build: Callable[[], None]) -> None:
+    """Make the file `tap`, which appears whole or not at all."""
+    compiler = find_compiler()
+    flags = _flags()
+    on_build()
+    for leftover in tap.parent.glob("building-*"):
+        if time.time() - leftover.stat().st_mtime > _ABANDONED_AFTER_S:
+            shutil.rmtree(leftover, ignore_errors=True)
+
+    with tempfile.TemporaryDirectory(prefix="building-", dir=tap.parent) as name:
+        folder = Path(name)
+        # Two units of about equal cost: what includes torch, and all the rest, with Python.h last.
+        units: dict[str, list[Path]] = {"with_torch": [], "rest": []}
+        for part in ("model", "os", "board", "tap", "pytap"):
+            for source in sorted(SOURCE.glob(f"{part}/*.cpp")):
+                units["with_torch" if source.name.startswith("torch_") else "rest"].append(source)
+        for unit, sources in units.items():
+            includes = (f'#include "{source.relative_to(SOURCE)}"\n' for source in sources)
+            (folder / f"{unit}.cpp").write_text("".join(includes))
+        log = tap.with_suffix(".log")
+        _run_together([[*compiler, *flags, "-c", f"{unit}.cpp"] for unit in units], folder, log)
+        # No rpath: torch has loaded its libraries by the time that the tap is.
+        libraries = [f"-L{torch_folder() / 'lib'}", f"-L{Path(sys.prefix, 'lib')}", "-lc10", "-ltorch_cpu"]
+        link = [*compiler, "-shared", "-pthread", *(f"{unit}.o" for unit in units), *libraries, "-o", "tap.so"]
+        _run_together([link], folder, log)
+        with (folder / "tap.so").open("rb") as built:
+            os.fsync(built.fileno())
+        (folder / "tap.so").replace(tap)

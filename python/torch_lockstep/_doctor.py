@@ -1,0 +1,73 @@
+"""`lockstep doctor`: tries each thing that the guard needs, and builds the tap ahead of time."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import os
+import platform
+import subprocess
+import sys
+from collections.abc import Callable
+
+from . import _build
+from ._build import BuildError
+
+
+def _python() -> str:
+    return f"{platform.python_version()} at {sys.executable}"
+
+
+def _torch() -> str:
+    _build.torch_folder()
+    import torch
+
+    if not torch.distributed.is_available():
+        raise BuildError(f"{torch.__version__} was built without torch.distributed")
+    backends = [name for name in ("gloo", "nccl", "mpi") if torch.distributed.is_backend_available(name)]
+    return f"{torch.__version__}, with {' and '.join(backends)}"
+
+
+def _autoload() -> str:
+    if os.environ.get("TORCH_DEVICE_BACKEND_AUTOLOAD", "1") != "1":
+        raise BuildError("TORCH_DEVICE_BACKEND_AUTOLOAD stops `import torch` from loading Lockstep; unset it")
+    if "lockstep" not in importlib.metadata.entry_points(group="torch.backends").names:
+        raise BuildError("torch-lockstep is importable but not installed; install it with pip")
+    return "`import torch` loads Lockstep when LOCKSTEP=1"
+
+
+def _tap() -> str:
+    from ._native import load_tap
+
+    path = _build.ensure_tap(lambda: print("      building the tap ...", flush=True))
+    unreadable = load_tap().install()
+    return str(path) + (f" (groups that use {unreadable} go unchecked)" if unreadable else "")
+
+
+def _board() -> str:
+    from ._native import load_tap
+
+    tap = load_tap()
+    path = tap.attach(os.urandom(8).hex(), 1, 0, False)
+    tap.stand_down()
+    tap.detach()
+    room = os.statvfs(os.path.dirname(path))
+    return f"{os.path.dirname(path)}, {room.f_bavail * room.f_frsize >> 20:,} MiB free; a rank takes about 2"
+
+
+def _monitor() -> str:
+    from ._seat import MONITOR
+
+    return subprocess.run([MONITOR, "--version"], capture_output=True, text=True, check=True).stdout.strip()
+
+
+def main() -> int:
+    checks: list[Callable[[], str]] = [_python, _torch, _autoload, _tap, _board, _monitor]
+    for check in checks:
+        name = check.__name__.lstrip("_")
+        try:
+            print(f"ok    {name:9}{check()}", flush=True)
+        except (BuildError, ImportError, OSError, subprocess.CalledProcessError) as error:
+            print(f"FAIL  {name:9}{error}\nJobs in this environment would run unguarded.")
+            return 1
+    print("Ready: put `lockstep run` before your command.")
+    return 0

@@ -1,0 +1,47 @@
+"""Speaks to the user, and to the `lockstep run` above this rank if there is one."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import socket
+import sys
+
+from . import _settings
+
+EXIT_UNGUARDED = 125
+
+_has_warned = False
+
+
+def tell(event: str) -> None:
+    """Send one of the events of src/monitor/messages.h."""
+    if name := os.environ.get("LOCKSTEP_RUN"):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(1)
+            connection.connect("\0" + name)
+            connection.sendall(json.dumps({"event": event}).encode() + b"\n", socket.MSG_NOSIGNAL)
+
+
+def say(text: str) -> None:
+    # Straight to the descriptor: libraries silence or redirect sys.stderr on most ranks.
+    shown = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    with contextlib.suppress(OSError):
+        os.write(2, f"lockstep: {shown}\n".encode(errors="replace"))
+
+
+def warn_unguarded(cause: str) -> None:
+    global _has_warned
+    if not _has_warned:
+        _has_warned = True
+        say(f"warning: this job runs unguarded: {cause}")
+    tell("unguarded")
+
+
+def refuse_if_required(cause: str) -> None:
+    if _settings.guard_required():
+        say(f"error: the guard is required, but: {cause}")
+        tell("refused")
+        sys.stdout.flush()
+        os._exit(EXIT_UNGUARDED)

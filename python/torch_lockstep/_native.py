@@ -1,0 +1,92 @@
+"""Loads the compiled tap, and says what it offers. src/pytap/module.cpp is the other side."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+from collections.abc import Callable
+from typing import Any, NoReturn, Protocol, cast
+
+from ._build import BuildError, ensure_tap
+
+
+class Tap(Protocol):
+    """Those functions that need a world return None when this process has none."""
+
+    def install(self) -> str: ...
+    def sweep(self) -> None: ...
+    def attach(self, name: str, world_size: int, rank: int, holds: bool, /) -> str: ...
+    def detach(self) -> None: ...
+    def claim_monitor(self) -> bool | None: ...
+    def stand_down(self) -> bool | None: ...
+    def begin_group(
+        self,
+        name: str,
+        label: str,
+        occurrence: int,
+        members: list[int],
+        backend_by_device: dict[str, str],
+        timeout_s: float,
+        timeout_source: int,
+        /,
+    ) -> int | None: ...
+    def finish_group(self, making: int, group: int, /) -> None: ...
+    def set_timeout(self, group: int, timeout_s: float, /) -> None: ...
+    def close_groups(self, group: int, /) -> None: ...
+    def write_page(self, page: int, text: bytes, /) -> bool | None: ...
+    def await_request(self, seen: int, /) -> int | None: ...
+    def group_to_release(self) -> int | None: ...
+    def recorded_calls(self) -> int | None: ...
+    def device(self) -> str | None: ...
+    def note_exit(self, status: int, /) -> None: ...
+    def watch_wait(self, original: Callable[..., Any], /) -> Callable[..., Any]: ...
+    def watch_backward(self, original: Callable[..., Any], /) -> Callable[..., Any]: ...
+
+
+def load_tap() -> Tap:
+    """Build, load and install the tap if that has not been tried yet. Raises BuildError."""
+    outcome = _load_once()
+    if isinstance(outcome, str):
+        raise BuildError(outcome)
+    return outcome
+
+
+@functools.cache
+def _load_once() -> Tap | str:
+    try:
+        path = ensure_tap()
+        spec = importlib.util.spec_from_file_location("torch_lockstep._tap", path)
+        if spec is None:
+            return f"{path} is no extension module"
+        tap = cast(Tap, importlib.util.module_from_spec(spec))
+        tap.install()
+    except BuildError as error:
+        return str(error)
+    except (ImportError, OSError) as error:
+        return f"cannot load the tap: {error}"
+    _watch_torch(tap)
+    _watch_sudden_exit(tap)
+    return tap
+
+
+def _watch_torch(tap: Tap) -> None:
+    import torch
+
+    work: Any = torch.distributed.Work
+    work.wait = tap.watch_wait(work.wait)
+    autograd: Any = torch.autograd
+    if hasattr(autograd, "_engine_run_backward"):
+        autograd._engine_run_backward = tap.watch_backward(autograd._engine_run_backward)
+
+
+def _watch_sudden_exit(tap: Tap) -> None:
+    """Without this, a rank that multiprocessing forked could not be told from one that was killed."""
+    sudden_exit = os._exit
+
+    @functools.wraps(sudden_exit)
+    def noted_exit(status: int) -> NoReturn:
+        tap.note_exit(status)
+        sudden_exit(status)
+
+    os._exit = noted_exit

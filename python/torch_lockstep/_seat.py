@@ -1,0 +1,139 @@
+"""This process's seat on one board: it starts the monitor, answers it, and tells it what Python knows."""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import enum
+import json
+import os
+import platform
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from . import _describe, _launcher, _settings
+from ._describe import Json
+from ._native import Tap
+
+MONITOR = Path(__file__).with_name("lockstep-monitor")
+_LIBRARIES = ("torch", "accelerate", "transformers", "trl", "deepspeed", "lightning", "pytorch_lightning", "ray")
+
+
+class Page(enum.IntEnum):
+    """As board::PageName."""
+
+    IDENTITY = 0
+    FATE = 1
+    THREADS = 2
+
+
+class Seat:
+    def __init__(self, tap: Tap, name: str, world_size: int, rank: int) -> None:
+        """Take the seat, or raise OSError."""
+        global _current
+        self.tap = tap
+        self.world_size = world_size
+        self.board = tap.attach(name, world_size, rank, _settings.holds_calls())
+        self.ignored_timeouts: list[Json] = []
+        self._fate: Json = {}
+        self.write_identity()
+        _current = self
+
+    def start_monitor(self) -> None:
+        """Start the board's monitor unless another rank does, and answer its requests. Raises OSError."""
+        if self.tap.claim_monitor():
+            try:
+                # It forks once it is ready, so this returns at once and leaves the rank no child.
+                subprocess.run(
+                    [MONITOR, self.board, str(os.getpid())],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    start_new_session=True,
+                    check=True,
+                )
+            except (OSError, subprocess.CalledProcessError) as error:
+                self.tap.stand_down()
+                raise OSError(f"cannot start the monitor: {error}") from error
+        # Not a threading.Thread: scripts list and join those.
+        _thread.start_new_thread(self._answer_requests, ())
+
+    def leave(self) -> None:
+        global _current
+        self.update_fate(moved_on=True)
+        self.tap.detach()
+        _current = None
+
+    def update_fate(self, **facts: Any) -> None:
+        self._fate.update(facts)
+        self.write_identity()
+        if not self._write(Page.FATE, self._fate) and self._fate.get("exception"):
+            self._fate["exception"]["earlier"] = []
+            self._write(Page.FATE, self._fate)
+
+    def note_exception(self, error: BaseException | None) -> None:
+        """Keep what the rank is failing with, and the time at which it first was."""
+        if described := _describe.exception(error):
+            self.update_fate(exception=described, failing_at=self._fate.get("failing_at") or time.monotonic_ns())
+
+    def write_identity(self) -> None:
+        versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
+        identity = {
+            "program": os.path.basename(sys.argv[0]) if sys.argv else "",
+            "device": self.tap.device() or "",
+            "versions": {"python": platform.python_version(), **{k: str(v) for k, v in versions.items() if v}},
+            "ignored_timeouts": self.ignored_timeouts,
+        }
+        self._write(Page.IDENTITY, identity)
+
+    def _write(self, page: Page, content: Json) -> bool:
+        return bool(self.tap.write_page(page, json.dumps(content, ensure_ascii=False).encode(errors="replace")))
+
+    def _answer_requests(self) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        seen: int | None = 0
+        while seen is not None and _current is self:
+            seen = self.tap.await_request(seen)
+            if seen is None or _current is not self:
+                return
+            if seen < 0:
+                if self.tap.stand_down():
+                    _launcher.warn_unguarded("its monitor was killed")
+                return
+            # A failure here would print a traceback into a healthy job; the monitor copes with silence.
+            with contextlib.suppress(Exception):
+                self._write_threads(seen)
+                self._release_barrier()
+
+    def _write_threads(self, request: int) -> None:
+        self.write_identity()
+        threads = _describe.threads()
+        if not self._write(Page.THREADS, {"request": request, "threads": threads, "complete": True}):
+            self._write(Page.THREADS, {"request": request, "threads": threads[:1], "complete": False})
+
+    def _release_barrier(self) -> None:
+        if handle := self.tap.group_to_release():
+            from torch.distributed.distributed_c10d import _world
+
+            group: Any = next(group for group in list(_world.pg_map) if group._id() == handle)
+            for device in group._device_types:
+                with contextlib.suppress(AttributeError, RuntimeError):
+                    group._get_backend(device).abort()
+
+
+_current: Seat | None = None
+
+
+def current_seat() -> Seat | None:
+    return _current
+
+
+def _forget_parents_seat() -> None:
+    global _current
+    _current = None
+
+
+os.register_at_fork(after_in_child=_forget_parents_seat)

@@ -1,0 +1,53 @@
+"""Notices a timeout that a library is given after the default group exists, and so silently drops."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import torch.distributed
+
+from . import _describe
+from ._seat import current_seat
+
+_MOST_NOTED = 4
+
+# Module, class or None, function that takes `timeout=`, and the name by which users know the setting.
+_INITIALISERS = (
+    ("accelerate.state", "PartialState", "__init__", "Accelerate"),
+    ("deepspeed", None, "init_distributed", "DeepSpeed"),
+    ("lightning.pytorch.strategies.ddp", None, "_init_dist_connection", "Lightning"),
+    ("lightning.pytorch.strategies.fsdp", None, "_init_dist_connection", "Lightning"),
+    ("lightning.fabric.strategies.ddp", None, "_init_dist_connection", "Lightning"),
+    ("pytorch_lightning.strategies.ddp", None, "_init_dist_connection", "Lightning"),
+)
+
+
+def _watched(initialiser: Callable[..., Any], library: str) -> Callable[..., Any]:
+    @functools.wraps(initialiser)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        timeout = kwargs.get("timeout")
+        seat = current_seat()
+        # Libraries pass on 30 minutes when the user has asked for nothing.
+        if seat and isinstance(timeout, timedelta) and timeout != timedelta(minutes=30):
+            if torch.distributed.is_initialized() and len(seat.ignored_timeouts) < _MOST_NOTED:
+                stack = _describe.stack_of(sys._getframe(1))
+                seat.ignored_timeouts.append({"seconds": timeout.total_seconds(), "library": library, "stack": stack})
+                seat.write_identity()
+        return initialiser(*args, **kwargs)
+
+    watched.lockstep_watched = True  # type: ignore[attr-defined]
+    return watched
+
+
+def watch_libraries() -> None:
+    """Call once the default group exists. Libraries that are imported later go unwatched."""
+    for module, class_name, function, library in _INITIALISERS:
+        with contextlib.suppress(KeyError, AttributeError):
+            owner = sys.modules[module] if class_name is None else getattr(sys.modules[module], class_name)
+            if not hasattr(getattr(owner, function), "lockstep_watched"):
+                setattr(owner, function, _watched(getattr(owner, function), library))

@@ -1,0 +1,98 @@
+"""Finds the board that this rank shares with the others on its host, and seats it there.
+
+The ranks agree on a random name through the job's own store, so two jobs can never meet. While
+init_process_group runs there may be no store yet; the ranks then wait on a board of their own, the
+lobby, named after the address at which they are meeting.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import itertools
+import os
+from typing import Any
+
+from . import _endings, _launcher, _settings
+from ._build import BuildError
+from ._native import load_tap
+from ._seat import Seat, current_seat
+
+_lobbies_entered = itertools.count()
+
+
+def _namespace(kind: str) -> int:
+    try:
+        return os.stat(f"/proc/self/ns/{kind}").st_ino
+    except OSError:
+        return 0
+
+
+def _short_name(*parts: object) -> str:
+    # A monitor can watch only the processes whose ids it shares, even where containers share /dev/shm.
+    return hashlib.sha256(ascii((*parts, _namespace("pid"))).encode()).hexdigest()[:16]
+
+
+def leave() -> None:
+    if seat := current_seat():
+        seat.leave()
+
+
+def _sit_down(name: str, world_size: int, rank: int) -> Seat:
+    tap = load_tap()
+    leave()
+    tap.sweep()
+    _endings.install()
+    return Seat(tap, name, world_size, rank)
+
+
+def enter_lobby(init_method: str | None, world_size: int, rank: int) -> Seat | None:
+    """Say nothing if that fails: the same cause will come up when the rank joins its world."""
+    address = [os.environ.get(name) for name in ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "LOCKSTEP_RUN")]
+    job = (init_method or "env://", address, _namespace("net"), world_size, _settings.attempt())
+    try:
+        seat = _sit_down("lobby-" + _short_name(job, next(_lobbies_entered)), world_size, rank)
+        seat.start_monitor()
+    except (BuildError, OSError):
+        leave()
+        return None
+    return seat
+
+
+def agree_on_name(store: Any, rank: int) -> str:
+    """Two round trips to the store, and no waiting for a peer. The store may outlive several worlds."""
+    prefix = f"lockstep/{_settings.attempt()}"
+    generation = store.add(f"{prefix}/worlds/{rank}", 1)
+    return _short_name(store.compare_set(f"{prefix}/name/{generation}", "", os.urandom(16).hex()))
+
+
+def join(name: str, store: Any, world_size: int, rank: int) -> Seat | None:
+    try:
+        seat = _sit_down(name, world_size, rank)
+        seat.start_monitor()
+    except (BuildError, OSError) as error:
+        give_up(str(error), store)
+        return None
+    return seat
+
+
+def join_alone(world_size: int, rank: int) -> Seat | None:
+    """For the fake backend, which has no peers: its calls are recorded, and nothing is judged."""
+    try:
+        seat = _sit_down(os.urandom(8).hex(), world_size, rank)
+    except (BuildError, OSError) as error:
+        give_up(str(error), None)
+        return None
+    seat.tap.stand_down()
+    return seat
+
+
+def give_up(cause: str, store: Any) -> None:
+    """Go on unguarded. Only the first rank to do so says it."""
+    leave()
+    _launcher.refuse_if_required(cause)
+    first = True
+    with contextlib.suppress(Exception):
+        first = store.add("lockstep/warnings", 1) == 1
+    if first:
+        _launcher.warn_unguarded(cause)

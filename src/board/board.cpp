@@ -1,0 +1,205 @@
+#include "board/board.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include <climits>
+#include <cstdlib>
+#include <memory>
+#include <stdexcept>
+
+#include "os/process.h"
+
+namespace lockstep::board {
+namespace {
+
+// The largest page size of the machines that run torch.
+constexpr std::size_t kAlignment = 65536;
+constexpr int kMostRanks = 1 << 22;
+
+constexpr std::size_t aligned(std::size_t size) {
+  return (size + kAlignment - 1) / kAlignment * kAlignment;
+}
+
+std::string board_folder() {
+  const char* chosen = std::getenv("LOCKSTEP_BOARD_DIR");
+  return chosen != nullptr && *chosen != '\0' ? chosen : "/dev/shm";
+}
+
+std::string name_prefix() {
+  return "lockstep-" + std::to_string(::geteuid()) + "-";
+}
+
+bool is_private(const struct stat& status) {
+  return S_ISREG(status.st_mode) && status.st_uid == ::geteuid() && (status.st_mode & 077U) == 0 &&
+         status.st_nlink <= 1;
+}
+
+// Touching a page that a full file system cannot supply is a SIGBUS, so get them all now.
+void reserve(int file, std::size_t offset, std::size_t size, const std::string& path) {
+  int error = 0;
+  do {
+    error = ::posix_fallocate(file, static_cast<off_t>(offset), static_cast<off_t>(size));
+  } while (error == EINTR);
+  if (error != 0) os::fail("cannot make room for " + path, error);
+}
+
+struct flock monitor_lock() {
+  return {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = 0, .l_len = 1};
+}
+
+}  // namespace
+
+Board::Board(std::string path, int world_size) : path_(std::move(path)) {
+  if (world_size < 1 || world_size > kMostRanks) throw std::runtime_error("the world's size is out of range");
+  while (!try_open(true)) continue;
+  reserve(file_.get(), 0, sizeof(Roster) + 4 * static_cast<std::size_t>(world_size), path_);
+  map_roster(world_size);
+  std::int32_t size = 0;
+  std::uint32_t format = 0;
+  if ((!roster_->world_size.compare_exchange_strong(size, world_size) && size != world_size) ||
+      (!roster_->format.compare_exchange_strong(format, kFormat) && format != kFormat)) {
+    ::munmap(roster_, roster_size_);
+    throw std::runtime_error(path_ + " belongs to another job or another version of Lockstep");
+  }
+}
+
+Board::Board(std::string path) : path_(std::move(path)) {
+  struct {
+    std::uint32_t format;
+    std::int32_t world_size;
+  } start{};
+  if (!try_open(false) || ::pread(file_.get(), &start, sizeof start, 0) != sizeof start ||
+      start.format != kFormat || start.world_size < 1 || start.world_size > kMostRanks) {
+    throw std::runtime_error(path_ + " is not a board of this version of Lockstep");
+  }
+  map_roster(start.world_size);
+}
+
+Board::~Board() {
+  for (Slab* slab : slabs_) {
+    if (slab != nullptr) ::munmap(slab, sizeof(Slab));
+  }
+  ::munmap(roster_, roster_size_);
+}
+
+// False if a sweep removed the file before it was locked.
+bool Board::try_open(bool create) {
+  const int flags = O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | (create ? O_CREAT : 0);
+  file_ = os::Descriptor(::open(path_.c_str(), flags, 0600));
+  struct stat status {};
+  if (!file_ || ::fstat(file_.get(), &status) != 0) os::fail("cannot open " + path_);
+  if (!is_private(status)) throw std::runtime_error(path_ + " is not private to this user");
+  while (::flock(file_.get(), LOCK_SH) != 0) {
+    if (errno != EINTR) os::fail("cannot lock " + path_);
+  }
+  return ::fstat(file_.get(), &status) != 0 || status.st_nlink > 0;
+}
+
+void Board::map_roster(int world_size) {
+  slabs_.resize(static_cast<std::size_t>(world_size));
+  roster_size_ = aligned(sizeof(Roster) + 4 * slabs_.size());
+  roster_ = static_cast<Roster*>(map(0, roster_size_));
+}
+
+void* Board::map(std::size_t offset, std::size_t size) const {
+  void* memory = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), static_cast<off_t>(offset));
+  if (memory == MAP_FAILED) os::fail("cannot map " + path_);
+  return memory;
+}
+
+std::atomic<std::uint32_t>& Board::seat(int rank) const {
+  return reinterpret_cast<std::atomic<std::uint32_t>*>(roster_ + 1)[rank];
+}
+
+std::size_t Board::slab_offset(std::uint32_t number) const {
+  return roster_size_ + (number - 1) * aligned(sizeof(Slab));
+}
+
+Slab& Board::take_seat(int rank) {
+  if (rank < 0 || rank >= world_size()) throw std::runtime_error("the rank is outside its world");
+  const auto self = os::status_of_process(::getpid());
+  if (!self) throw std::runtime_error("/proc is not mounted");
+  const std::uint32_t number = roster_->slabs_taken.fetch_add(1) + 1;
+  reserve(file_.get(), slab_offset(number), sizeof(Slab), path_);
+  auto* own = static_cast<Slab*>(map(slab_offset(number), sizeof(Slab)));
+  own->pid = ::getpid();
+  own->start_ticks = self->start_ticks;
+  if (std::uint32_t empty = 0; !seat(rank).compare_exchange_strong(empty, number)) {
+    ::munmap(own, sizeof(Slab));
+    throw std::runtime_error("two processes claim to be rank " + std::to_string(rank));
+  }
+  roster_->arrivals.fetch_add(1);
+  slabs_[static_cast<std::size_t>(rank)] = own;
+  return *own;
+}
+
+Slab* Board::slab(int rank) {
+  if (rank < 0 || rank >= world_size()) return nullptr;
+  Slab*& mapped = slabs_[static_cast<std::size_t>(rank)];
+  if (mapped == nullptr) {
+    if (const std::uint32_t number = seat(rank).load()) {
+      mapped = static_cast<Slab*>(map(slab_offset(number), sizeof(Slab)));
+    }
+  }
+  return mapped;
+}
+
+bool Board::become_monitor() {
+  // A lock of the open file, not of the process, so that it survives the monitor's fork.
+  struct flock lock = monitor_lock();
+  return ::fcntl(file_.get(), F_OFD_SETLK, &lock) == 0;
+}
+
+bool Board::has_live_monitor() const {
+  struct flock lock = monitor_lock();
+  return ::fcntl(file_.get(), F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
+}
+
+void Board::remove_file() const {
+  struct stat status {};
+  if (::fstat(file_.get(), &status) == 0 && status.st_nlink > 0) ::unlink(path_.c_str());
+}
+
+std::string path_for(std::string_view world_name) {
+  return (board_folder() + "/" + name_prefix()).append(world_name);
+}
+
+std::vector<std::string> list_boards() {
+  std::vector<std::string> paths;
+  const std::string folder = board_folder();
+  const std::string prefix = name_prefix();
+  const std::unique_ptr<DIR, int (*)(DIR*)> entries(::opendir(folder.c_str()), &::closedir);
+  while (const dirent* entry = entries ? ::readdir(entries.get()) : nullptr) {
+    if (std::string_view(entry->d_name).starts_with(prefix)) paths.push_back(folder + "/" + entry->d_name);
+  }
+  return paths;
+}
+
+void sweep() {
+  for (const std::string& path : list_boards()) {
+    const os::Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+    struct stat status {};
+    if (file && ::flock(file.get(), LOCK_EX | LOCK_NB) == 0 && ::fstat(file.get(), &status) == 0 &&
+        is_private(status) && status.st_nlink > 0) {
+      ::unlink(path.c_str());
+    }
+  }
+}
+
+void send_request(Slab& slab) {
+  slab.requests.fetch_add(1);
+  ::syscall(SYS_futex, &slab.requests, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+}
+
+void await_request(Slab& slab, std::uint32_t seen, Duration timeout) {
+  const timespec limit{.tv_sec = timeout.count() / std::nano::den, .tv_nsec = timeout.count() % std::nano::den};
+  ::syscall(SYS_futex, &slab.requests, FUTEX_WAIT, seen, &limit, nullptr, 0);
+}
+
+}  // namespace lockstep::board

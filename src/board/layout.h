@@ -1,0 +1,219 @@
+// The board's bytes: one file for each world on a host, holding a Roster and then a Slab for each
+// rank. A slab has one writer, its rank, apart from the requests. All zeros is a valid empty state.
+//
+// Whatever a writer may overwrite is copied word by word through atomics, between two readings of a
+// stamp. A reader therefore never blocks a writer, and never uses what a killed one left half written.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "model/signature.h"
+#include "model/snapshot.h"
+
+namespace lockstep::board {
+
+/// Changes with any change to this file. Only processes of one format share a board.
+inline constexpr std::uint32_t kFormat = 0x4c6b0001;
+
+inline constexpr std::size_t kRecords = 8192;
+inline constexpr std::size_t kSlots = 1024;
+inline constexpr std::size_t kThreads = 64;
+inline constexpr std::size_t kSplitWords = 16384;
+inline constexpr std::size_t kTextBytes = std::size_t{192} * 1024;
+inline constexpr std::size_t kFrames = 16384;
+inline constexpr std::size_t kPageWords = 8192;
+
+/// Counts a rank's records from 1; 0 is none.
+using Position = std::uint64_t;
+/// Names a stream, equally on all ranks; never 0.
+using StreamKey = std::uint64_t;
+/// Interned text, or a stack by its innermost frame, within one slab; 0 is none.
+using TextId = std::uint32_t;
+using FrameId = std::uint32_t;
+
+/// A value that one process writes while others read it. The caller's stamp detects a torn copy.
+template <typename Value>
+class Shared {
+ public:
+  static_assert(std::is_trivially_copyable_v<Value> && sizeof(Value) % 8 == 0);
+
+  void store(const Value& value) {
+    for (std::size_t i = 0; i < words_.size(); ++i) {
+      std::uint64_t word = 0;
+      std::memcpy(&word, reinterpret_cast<const char*>(&value) + 8 * i, 8);
+      words_[i].store(word, std::memory_order_release);
+    }
+  }
+
+  Value load() const {
+    Value value;
+    for (std::size_t i = 0; i < words_.size(); ++i) {
+      const std::uint64_t word = words_[i].load(std::memory_order_acquire);
+      std::memcpy(reinterpret_cast<char*>(&value) + 8 * i, &word, 8);
+    }
+    return value;
+  }
+
+ private:
+  std::array<std::atomic<std::uint64_t>, sizeof(Value) / 8> words_;
+};
+
+struct Record {
+  Signature signature;
+  StreamKey stream = 0;
+  std::uint64_t sequence = 0;
+  std::uint64_t running_hash = 0;
+  Position previous = 0;  ///< The stream's record before this one, withdrawn or not.
+  std::int64_t time = 0;
+  /// Of an all_to_all: where its sends and then its receives end in Slab::splits; 0 if they are even.
+  /// Of a new_group: its number plus 1, or 0, in the high half, and the TextId of its members.
+  std::uint64_t detail = 0;
+  std::int64_t received = 0;  ///< Of an even all_to_all: elements in all.
+  FrameId stack = 0;
+  std::uint16_t handling = 0;
+  std::uint8_t queue = 0;
+  bool in_backward = false;
+};
+
+/// The part of a record that changes after it is published.
+struct RecordStatus {
+  CallState state = CallState::entered;
+  std::uint8_t awaited_queue = 0;
+  std::uint16_t unused = 0;
+  std::uint32_t awaited_after = 0;  ///< Positions from the record's to the first call behind it; 0 if none.
+};
+
+struct alignas(64) Cell {
+  std::atomic<Position> stamp;
+  Shared<RecordStatus> status;
+  Shared<Record> record;
+};
+static_assert(sizeof(Cell) == 128);
+
+struct StreamInfo {
+  std::array<char, 48> name{};
+  std::array<char, 48> label{};
+  std::array<char, 24> backend{};
+  StreamKey group = 0;  ///< Not 0 for a channel, which has only the next three fields besides.
+  std::int32_t sender = 0;
+  std::int32_t receiver = 0;
+  std::int32_t tag = 0;
+  TextId members = 0;
+  std::int64_t timeout = 0;
+  FrameId made_by = 0;
+  Stream::TimeoutSource timeout_source = Stream::TimeoutSource::torch_default;
+  bool queued = false;
+  bool judged = true;
+  bool unused = false;
+};
+
+struct alignas(64) Slot {
+  std::atomic<StreamKey> key;
+  std::atomic<std::uint64_t> calls;
+  std::atomic<Position> last;
+  /// If not 0, the number from which the rank's calls cannot be paired with its peers' by number.
+  std::atomic<std::uint64_t> unreliable_from;
+  /// Some of the rank's sends or receives in this group have no channel.
+  std::atomic<bool> channels_untracked;
+  std::atomic<FrameId> closed_by;
+  std::atomic<std::int64_t> closed_at;
+  Shared<StreamInfo> info;
+
+  bool is_reliable_at(std::uint64_t sequence) const {
+    const std::uint64_t from = unreliable_from.load();
+    return from == 0 || sequence < from;
+  }
+
+  void distrust_from(std::uint64_t sequence) {
+    if (is_reliable_at(sequence)) unreliable_from.store(sequence);
+  }
+};
+
+struct WaitMark {
+  StreamKey stream = 0;
+  std::uint64_t sequence = 0;
+  std::int64_t since = 0;  ///< 0 while the thread does not wait.
+  std::int32_t thread = 0;
+  std::int32_t bounded = 0;
+};
+
+struct alignas(64) ThreadCell {
+  std::atomic<std::uint64_t> version;  ///< Odd during a write.
+  Shared<WaitMark> mark;
+};
+
+struct FrameNode {
+  FrameId parent;
+  TextId file;
+  TextId function;
+  std::int32_t line;
+};
+
+/// JSON that a rank writes seldom and the monitor reads. The board does not look inside.
+enum class PageName : std::uint8_t { identity, fate, threads };
+
+struct Page {
+  std::atomic<std::uint64_t> version;  ///< Odd during a write.
+  std::atomic<std::uint64_t> size;
+  std::array<std::atomic<std::uint64_t>, kPageWords> words;
+};
+
+struct Slab {
+  // Written before the slab has a seat in the roster.
+  std::int32_t pid;
+  std::uint64_t start_ticks;
+
+  // Read by peers at every call, and seldom written.
+  std::atomic<std::uint32_t> slots_opened;
+  std::atomic<std::uint32_t> forgot_streams;
+
+  alignas(64) std::atomic<Position> written;
+  std::atomic<std::uint64_t> unchecked;
+  std::atomic<std::uint32_t> disputes;  ///< Calls that this rank found cannot pair.
+  std::atomic<std::int32_t> exit_status;  ///< Plus 1, once the process has called exit.
+  std::atomic<std::uint32_t> text_used;
+  std::atomic<std::uint32_t> frames_used;
+  std::atomic<std::uint64_t> splits_written;
+
+  // Written by the monitor and by `lockstep status`.
+  alignas(64) std::atomic<std::uint32_t> requests;  ///< A futex.
+  std::atomic<StreamKey> release;                   ///< A stream whose barrier the rank should abandon.
+
+  std::array<ThreadCell, kThreads> threads;
+  std::array<Slot, kSlots> slots;
+  std::array<Cell, kRecords> cells;
+  /// Hints at the position of a stream's call; see hint_index.
+  std::array<std::atomic<Position>, kRecords> hints;
+  std::array<std::atomic<std::int64_t>, kSplitWords> splits;
+  std::array<FrameNode, kFrames> frames;
+  std::array<char, kTextBytes> text;
+  std::array<Page, 3> pages;
+};
+
+constexpr std::size_t hint_index(StreamKey stream, std::uint64_t sequence) {
+  return (stream + sequence) % kRecords;
+}
+
+/// Followed in the file by one atomic for each rank: its slab's number from 1, or 0.
+struct Roster {
+  enum Flag : std::uint32_t {
+    kMonitorClaimed = 1,  ///< A rank has undertaken to start the monitor.
+    kMonitorReady = 2,
+    kReported = 4,    ///< A fault has been printed, so a held call may throw.
+    kStoodDown = 8,   ///< There is no monitor, and ranks hold nothing.
+  };
+
+  std::atomic<std::uint32_t> format;
+  std::atomic<std::int32_t> world_size;
+  std::atomic<std::uint32_t> slabs_taken;
+  std::atomic<std::uint32_t> arrivals;
+  std::atomic<std::uint32_t> flags;
+};
+
+static_assert(std::atomic<std::uint64_t>::is_always_lock_free, "atomics must work between processes");
+
+}  // namespace lockstep::board

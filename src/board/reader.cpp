@@ -1,0 +1,144 @@
+#include "board/reader.h"
+
+#include <algorithm>
+
+namespace lockstep::board {
+namespace {
+
+constexpr int kAttempts = 1000;
+
+struct Run {
+  std::int32_t first;
+  std::int32_t stride;
+  std::int32_t length;
+};
+
+}  // namespace
+
+std::optional<Entry> read_entry(const Slab& slab, Position position) {
+  const Cell& cell = slab.cells[position % kRecords];
+  if (position == 0 || cell.stamp.load(std::memory_order_acquire) != position) return std::nullopt;
+  Entry entry{position, cell.record.load(), cell.status.load()};
+  if (cell.stamp.load(std::memory_order_acquire) != position) return std::nullopt;
+  return entry;
+}
+
+const Slot* find_slot(const Slab& slab, StreamKey key) {
+  const std::size_t used = std::min<std::size_t>(slab.slots_opened.load(), kSlots);
+  for (std::size_t index = used; index-- > 0;) {
+    if (slab.slots[index].key.load() == key) return &slab.slots[index];
+  }
+  return nullptr;
+}
+
+std::optional<Entry> find_call(const Slab& slab, const Slot& slot, StreamKey key, std::uint64_t sequence,
+                               std::uint64_t& lost_up_to) {
+  const auto is_wanted = [&](const std::optional<Entry>& entry) {
+    return entry && entry->record.stream == key && entry->record.sequence == sequence &&
+           entry->status.state != CallState::withdrawn;
+  };
+  std::optional<Entry> entry = read_entry(slab, slot.last.load(std::memory_order_acquire));
+  if (is_wanted(entry)) return entry;
+  if (auto hinted = read_entry(slab, slab.hints[hint_index(key, sequence)].load(std::memory_order_acquire));
+      is_wanted(hinted)) {
+    return hinted;
+  }
+  if (sequence <= lost_up_to) return std::nullopt;
+
+  // Another stream took the hint's place, so follow the links.
+  std::uint64_t oldest = sequence;
+  for (; entry && entry->record.stream == key; entry = read_entry(slab, entry->record.previous)) {
+    if (is_wanted(entry)) return entry;
+    oldest = entry->record.sequence;
+    if (oldest < sequence || entry->record.previous >= entry->position) return std::nullopt;
+  }
+  lost_up_to = std::max(lost_up_to, oldest - 1);
+  return std::nullopt;
+}
+
+std::optional<Transfer> read_transfer(const Slab& slab, const Record& record, std::size_t member,
+                                      std::size_t size) {
+  if (record.signature.count == kUnknownCount || member >= size) return std::nullopt;
+  const auto members = static_cast<std::int64_t>(size);
+  if (record.detail == 0) return Transfer{record.signature.count / members, record.received / members};
+  const std::uint64_t start = record.detail - 2 * size;
+  const Transfer transfer{slab.splits[(start + member) % kSplitWords].load(std::memory_order_acquire),
+                          slab.splits[(start + size + member) % kSplitWords].load(std::memory_order_acquire)};
+  if (slab.splits_written.load(std::memory_order_acquire) - start > kSplitWords) return std::nullopt;
+  return transfer;
+}
+
+std::string_view read_text(const Slab& slab, TextId id) {
+  const std::size_t used = std::min<std::size_t>(slab.text_used.load(std::memory_order_acquire), kTextBytes);
+  std::uint32_t size = 0;
+  if (id < sizeof size || id > used) return {};
+  std::memcpy(&size, slab.text.data() + id - sizeof size, sizeof size);
+  return size <= used - id ? std::string_view(slab.text.data() + id, size) : std::string_view();
+}
+
+Stack read_stack(const Slab& slab, FrameId innermost) {
+  Stack stack;
+  std::size_t limit = std::min<std::size_t>(slab.frames_used.load(std::memory_order_acquire), kFrames);
+  for (FrameId id = innermost; id != 0 && id <= limit;) {
+    const FrameNode& node = slab.frames[id - 1];
+    stack.push_back({std::string(read_text(slab, node.file)), node.line, std::string(read_text(slab, node.function))});
+    limit = id - 1;  // A parent is older than its child.
+    id = node.parent;
+  }
+  std::reverse(stack.begin(), stack.end());
+  return stack;
+}
+
+std::optional<WaitMark> read_wait(const ThreadCell& cell) {
+  const std::uint64_t version = cell.version.load(std::memory_order_acquire);
+  const WaitMark mark = cell.mark.load();
+  if (version % 2 != 0 || cell.version.load(std::memory_order_acquire) != version) return std::nullopt;
+  return mark;
+}
+
+std::uint64_t page_version(const Slab& slab, PageName name) {
+  return slab.pages[static_cast<std::size_t>(name)].version.load(std::memory_order_acquire);
+}
+
+std::optional<std::string> read_page(const Slab& slab, PageName name) {
+  const Page& page = slab.pages[static_cast<std::size_t>(name)];
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    const std::uint64_t version = page_version(slab, name);
+    if (version == 0) break;
+    if (version % 2 != 0) continue;
+    std::string text(std::min<std::size_t>(page.size.load(std::memory_order_acquire), 8 * kPageWords), '\0');
+    for (std::size_t at = 0; at < text.size(); at += 8) {
+      const std::uint64_t word = page.words[at / 8].load(std::memory_order_acquire);
+      std::memcpy(text.data() + at, &word, std::min<std::size_t>(8, text.size() - at));
+    }
+    if (page_version(slab, name) == version) return text;
+  }
+  return std::nullopt;
+}
+
+std::string encode_members(std::span<const int> members) {
+  std::string bytes;
+  for (std::size_t start = 0, end = 0; start < members.size(); start = end) {
+    const int stride = start + 1 < members.size() ? members[start + 1] - members[start] : 0;
+    for (end = start + 1; end < members.size() && members[end] - members[end - 1] == stride;) ++end;
+    const Run run{members[start], stride, static_cast<std::int32_t>(end - start)};
+    bytes.append(reinterpret_cast<const char*>(&run), sizeof run);
+  }
+  return bytes;
+}
+
+Ranks decode_members(std::string_view bytes, int world_size) {
+  Ranks members;
+  for (; bytes.size() >= sizeof(Run); bytes.remove_prefix(sizeof(Run))) {
+    Run run{};
+    std::memcpy(&run, bytes.data(), sizeof run);
+    for (std::int64_t i = 0; i < run.length; ++i) {
+      const std::int64_t rank = run.first + i * run.stride;
+      if (rank < 0 || rank >= world_size || std::ssize(members) == world_size) return {};
+      members.push_back(static_cast<int>(rank));
+    }
+  }
+  return members;
+}
+
+}  // namespace lockstep::board

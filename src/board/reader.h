@@ -1,0 +1,49 @@
+// Reads a slab while its rank writes it. Nothing here waits, and nothing trusts an index that it read.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "board/layout.h"
+
+namespace lockstep::board {
+
+struct Entry {
+  Position position = 0;
+  Record record;
+  RecordStatus status;
+};
+
+/// Nothing if the record has been overwritten, or is not whole.
+std::optional<Entry> read_entry(const Slab& slab, Position position);
+
+const Slot* find_slot(const Slab& slab, StreamKey key);
+
+/// The stream's call with this number, withdrawn ones aside. Nothing if the ring has lost it, in which
+/// case `lost_up_to` rises to a number at and below which there is no point in asking.
+std::optional<Entry> find_call(const Slab& slab, const Slot& slot, StreamKey key, std::uint64_t sequence,
+                               std::uint64_t& lost_up_to);
+
+/// What an all_to_all sends to, and expects from, the member with index `member` of `size`.
+std::optional<Transfer> read_transfer(const Slab& slab, const Record& record, std::size_t member,
+                                      std::size_t size);
+
+std::string_view read_text(const Slab& slab, TextId id);
+Stack read_stack(const Slab& slab, FrameId innermost);
+
+std::optional<WaitMark> read_wait(const ThreadCell& cell);
+
+/// Nothing if the page is empty, or was being written throughout.
+std::optional<std::string> read_page(const Slab& slab, PageName name);
+
+/// Changes whenever the page does.
+std::uint64_t page_version(const Slab& slab, PageName name);
+
+/// Members as runs of (first, stride, length), so that a group of any usual shape takes a few bytes.
+std::string encode_members(std::span<const int> members);
+Ranks decode_members(std::string_view bytes, int world_size);
+
+}  // namespace lockstep::board

@@ -1,0 +1,145 @@
+#include "board/writer.h"
+
+#include <algorithm>
+
+namespace lockstep::board {
+namespace {
+
+constexpr auto kOwn = std::memory_order_relaxed;  // For reading what only we write.
+constexpr auto kPublish = std::memory_order_release;
+
+}  // namespace
+
+TextId Writer::intern_text(std::string_view text) {
+  if (const auto known = texts_.find(text); known != texts_.end()) return known->second;
+  const auto size = static_cast<std::uint32_t>(text.size());
+  const std::size_t start = slab_.text_used.load(kOwn) + sizeof size;
+  if (start + text.size() > kTextBytes) return 0;
+  char* place = slab_.text.data() + start;
+  std::memcpy(place - sizeof size, &size, sizeof size);
+  std::copy(text.begin(), text.end(), place);
+  slab_.text_used.store(static_cast<std::uint32_t>(start + size), kPublish);
+  return texts_[{place, size}] = static_cast<TextId>(start);
+}
+
+FrameId Writer::intern_frame(FrameId parent, std::string_view file, std::string_view function, int line) {
+  const FrameNode node{parent, intern_text(file), intern_text(function), line};
+  if (node.file == 0 || node.function == 0) return 0;
+  const auto key = std::tuple(parent, node.file, node.function, line);
+  if (const auto known = frames_.find(key); known != frames_.end()) return known->second;
+  const std::uint32_t used = slab_.frames_used.load(kOwn);
+  if (used == kFrames) return 0;
+  slab_.frames[used] = node;
+  slab_.frames_used.store(used + 1, kPublish);
+  return frames_[key] = used + 1;
+}
+
+Slot* Writer::open_slot(StreamKey key, const StreamInfo& info) {
+  const std::uint32_t opened = slab_.slots_opened.load(kOwn);
+  Slot* slot = nullptr;
+  if (opened < kSlots) {
+    slot = &slab_.slots[opened];
+  } else {
+    slab_.forgot_streams.store(1);
+    if (closed_.empty()) return nullptr;
+    slot = closed_.front();
+    closed_.pop_front();
+  }
+  slot->key.store(0);
+  slot->calls.store(0, kPublish);
+  slot->last.store(0, kPublish);
+  slot->unreliable_from.store(0, kPublish);
+  slot->channels_untracked.store(false, kPublish);
+  slot->closed_at.store(0, kPublish);
+  slot->info.store(info);
+  slot->key.store(key);
+  slab_.slots_opened.store(opened + 1);
+  return slot;
+}
+
+void Writer::close_slot(Slot& slot, Duration time, FrameId stack) {
+  slot.closed_by.store(stack, kPublish);
+  slot.closed_at.store(time.count(), kPublish);
+  closed_.push_back(&slot);
+}
+
+Position Writer::note(const Record& record) {
+  const Position position = slab_.written.load(kOwn) + 1;
+  Cell& cell = slab_.cells[position % kRecords];
+  cell.stamp.store(0, kPublish);
+  cell.status.store({});
+  cell.record.store(record);
+  cell.stamp.store(position, kPublish);
+  slab_.written.store(position, kPublish);
+  return position;
+}
+
+Position Writer::publish(Slot& slot, Record& record) {
+  record.stream = slot.key.load(kOwn);
+  record.sequence = slot.calls.load(kOwn) + 1;
+  record.previous = slot.last.load(kOwn);
+  const Position position = note(record);
+  slab_.hints[hint_index(record.stream, record.sequence)].store(position, kPublish);
+  slot.last.store(position, kPublish);
+  slot.calls.store(record.sequence, std::memory_order_seq_cst);
+  return position;
+}
+
+void Writer::withdraw(Slot& slot, std::uint64_t sequence, Position position) {
+  if (slot.calls.load(kOwn) == sequence) {
+    slot.calls.store(sequence - 1);
+  } else {
+    slot.distrust_from(sequence);
+  }
+  set_state(position, CallState::withdrawn);
+}
+
+void Writer::set_state(Position position, CallState state) {
+  Cell& cell = slab_.cells[position % kRecords];
+  if (cell.stamp.load(kOwn) != position) return;
+  RecordStatus status = cell.status.load();
+  status.state = state;
+  cell.status.store(status);
+}
+
+void Writer::set_awaited(Position position, std::uint8_t queue) {
+  Cell& cell = slab_.cells[position % kRecords];
+  RecordStatus status = cell.status.load();
+  if (cell.stamp.load(kOwn) != position || status.awaited_after != 0) return;
+  status.awaited_after = static_cast<std::uint32_t>(slab_.written.load(kOwn) + 1 - position);
+  status.awaited_queue = queue;
+  cell.status.store(status);
+}
+
+std::uint64_t Writer::write_splits(std::span<const std::int64_t> sends, std::span<const std::int64_t> receives) {
+  std::uint64_t next = slab_.splits_written.load(kOwn);
+  // Advance first: a reader checks this after it has read, to learn whether it was overtaken.
+  slab_.splits_written.store(next + sends.size() + receives.size(), kPublish);
+  for (const auto side : {sends, receives}) {
+    for (const std::int64_t count : side) slab_.splits[next++ % kSplitWords].store(count, kPublish);
+  }
+  return next;
+}
+
+bool Writer::write_page(PageName name, std::string_view text) {
+  if (text.size() > 8 * kPageWords) return false;
+  Page& page = slab_.pages[static_cast<std::size_t>(name)];
+  page.version.fetch_add(1);
+  page.size.store(text.size(), kPublish);
+  for (std::size_t at = 0; at < text.size(); at += 8) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, text.data() + at, std::min<std::size_t>(8, text.size() - at));
+    page.words[at / 8].store(word, kPublish);
+  }
+  page.version.fetch_add(1);
+  return true;
+}
+
+void write_wait(ThreadCell& cell, const WaitMark& mark) {
+  const std::uint64_t version = cell.version.load(kOwn);
+  cell.version.store(version + 1, kPublish);
+  cell.mark.store(mark);
+  cell.version.store(version + 2, kPublish);
+}
+
+}  // namespace lockstep::board

@@ -1,0 +1,59 @@
+// A rank's side of its slab.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <span>
+#include <string_view>
+#include <tuple>
+#include <unordered_map>
+
+#include "board/layout.h"
+
+namespace lockstep::board {
+
+/// The only writer of a slab; not thread-safe. When a table is full, ids are 0 and slots are null.
+class Writer {
+ public:
+  explicit Writer(Slab& slab) : slab_(slab) {}
+
+  Slab& slab() const { return slab_; }
+
+  TextId intern_text(std::string_view text);
+  FrameId intern_frame(FrameId parent, std::string_view file, std::string_view function, int line);
+
+  /// Reuses the slot that was closed longest ago, once all have been used.
+  Slot* open_slot(StreamKey key, const StreamInfo& info);
+  void close_slot(Slot& slot, Duration time, FrameId stack);
+
+  /// Gives `record` its stream, number and link, and makes it the stream's latest call. Peers' counts
+  /// that are read after this returns are ordered after it, so of two ranks at least one sees the other.
+  Position publish(Slot& slot, Record& record);
+
+  /// Adds a record to the history that no stream counts.
+  Position note(const Record& record);
+
+  /// Takes back the stream's call with this number. If another has followed, its numbering is lost.
+  void withdraw(Slot& slot, std::uint64_t sequence, Position position);
+
+  void set_state(Position position, CallState state);
+  /// The rank's next calls on `queue` will start only after this one has ended.
+  void set_awaited(Position position, std::uint8_t queue);
+
+  /// Returns the value for Record::detail.
+  std::uint64_t write_splits(std::span<const std::int64_t> sends, std::span<const std::int64_t> receives);
+
+  /// False if the text does not fit.
+  bool write_page(PageName name, std::string_view text);
+
+ private:
+  Slab& slab_;
+  std::unordered_map<std::string_view, TextId> texts_;  // The keys lie in the slab.
+  std::map<std::tuple<FrameId, TextId, TextId, int>, FrameId> frames_;
+  std::deque<Slot*> closed_;
+};
+
+/// Each cell has its own thread as its one writer, so this needs no Writer.
+void write_wait(ThreadCell& cell, const WaitMark& mark);
+
+}  // namespace lockstep::board

@@ -1,0 +1,112 @@
+#include "os/process.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+
+#include <array>
+#include <cstdlib>
+#include <ctime>
+#include <memory>
+#include <sstream>
+
+#include "os/descriptor.h"
+
+namespace lockstep::os {
+namespace {
+
+std::string process_folder(int pid) {
+  return "/proc/" + std::to_string(pid);
+}
+
+std::string thread_folder(int pid, int thread) {
+  return process_folder(pid) + "/task/" + std::to_string(thread);
+}
+
+std::optional<TaskStatus> parse_stat(const std::string& text) {
+  // The name is in parentheses, and may itself hold any character.
+  const std::size_t open = text.find('(');
+  const std::size_t close = text.rfind(')');
+  if (open == std::string::npos || close == std::string::npos || close + 2 >= text.size()) return std::nullopt;
+  TaskStatus status{.name = text.substr(open + 1, close - open - 1), .state = text[close + 2]};
+
+  // Numbered as in proc_pid_stat(5).
+  std::array<std::uint64_t, 53> field{};
+  const char* next = text.c_str() + close + 3;
+  for (std::size_t number = 4; number < field.size(); ++number) {
+    char* end = nullptr;
+    field[number] = std::strtoull(next, &end, 10);
+    next = end;
+  }
+  status.cpu_ticks = field[14] + field[15];
+  status.threads = static_cast<int>(field[20]);
+  status.start_ticks = field[22];
+  status.wait_status = static_cast<int>(field[52]);
+  return status;
+}
+
+std::optional<std::uint64_t> number_after(const std::string& text, std::string_view key) {
+  const std::size_t at = text.find(key);
+  if (at == std::string::npos) return std::nullopt;
+  return std::strtoull(text.c_str() + at + key.size(), nullptr, 10);
+}
+
+}  // namespace
+
+std::string read_file(const std::string& path) {
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string text;
+  std::array<char, 4096> buffer;
+  for (ssize_t got = 0; file && (got = ::read(file.get(), buffer.data(), buffer.size())) > 0;) {
+    text.append(buffer.data(), static_cast<std::size_t>(got));
+  }
+  return text;
+}
+
+std::optional<TaskStatus> status_of_process(int pid) {
+  return parse_stat(read_file(process_folder(pid) + "/stat"));
+}
+
+std::optional<TaskStatus> status_of_thread(int pid, int thread) {
+  return parse_stat(read_file(thread_folder(pid, thread) + "/stat"));
+}
+
+std::uint64_t bytes_read_by(int pid, int thread) {
+  return number_after(read_file(thread_folder(pid, thread) + "/io"), "rchar: ").value_or(0);
+}
+
+std::vector<int> children_of(int pid) {
+  std::vector<int> children;
+  const std::string folder = process_folder(pid) + "/task/";
+  const std::unique_ptr<DIR, int (*)(DIR*)> threads(::opendir(folder.c_str()), &::closedir);
+  while (const dirent* thread = threads ? ::readdir(threads.get()) : nullptr) {
+    std::istringstream list(read_file(folder + thread->d_name + "/children"));
+    for (int child = 0; list >> child;) children.push_back(child);
+  }
+  return children;
+}
+
+std::chrono::system_clock::time_point start_time_of(std::uint64_t start_ticks) {
+  using Seconds = std::chrono::duration<double>;
+  timespec boot{};
+  ::clock_gettime(CLOCK_BOOTTIME, &boot);
+  const Seconds uptime = std::chrono::seconds(boot.tv_sec) + std::chrono::nanoseconds(boot.tv_nsec);
+  // The kernel rounds down to a tick; round up, so that what was written just before counts as before.
+  const Seconds started(static_cast<double>(start_ticks + 1) / static_cast<double>(::sysconf(_SC_CLK_TCK)));
+  return std::chrono::system_clock::now() -
+         std::chrono::duration_cast<std::chrono::system_clock::duration>(uptime - started);
+}
+
+std::uint64_t oom_kills() {
+  std::istringstream groups(read_file("/proc/self/cgroup"));
+  for (std::string line; std::getline(groups, line);) {
+    std::string events;
+    if (line.starts_with("0::")) events = "/sys/fs/cgroup" + line.substr(3) + "/memory.events";
+    if (const std::size_t at = line.find(":memory:"); at != std::string::npos) {
+      events = "/sys/fs/cgroup/memory" + line.substr(at + 8) + "/memory.oom_control";
+    }
+    if (const auto kills = number_after(read_file(events), "oom_kill ")) return *kills;
+  }
+  return number_after(read_file("/proc/vmstat"), "oom_kill ").value_or(0);
+}
+
+}  // namespace lockstep::os

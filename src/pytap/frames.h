@@ -1,0 +1,34 @@
+// Reads the calling thread's Python stack without the GIL.
+//
+// Taking the GIL inside a collective can cost milliseconds beside a busy thread, or deadlock under a
+// caller's mutex. It is not needed: a thread's own frames cannot change while it is in a call, and they
+// keep their code objects alive.
+#pragma once
+
+#include <unordered_map>
+
+#include "tap/torch_kernel.h"
+
+namespace lockstep::pytap {
+
+class PythonHost final : public tap::TorchHost {
+ public:
+  tap::Caller caller(board::Writer& writer) override;
+
+ private:
+  std::unordered_map<std::uint64_t, board::FrameId> stack_by_hash_;
+};
+
+/// While it lives, calls from autograd's own threads are credited to `stack`, which called backward().
+class BackwardScope {
+ public:
+  explicit BackwardScope(board::FrameId stack);
+  BackwardScope(const BackwardScope&) = delete;
+  BackwardScope& operator=(const BackwardScope&) = delete;
+  ~BackwardScope();
+
+ private:
+  board::FrameId outer_;
+};
+
+}  // namespace lockstep::pytap

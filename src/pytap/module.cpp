@@ -1,0 +1,289 @@
+// The extension module behind torch_lockstep. Plain C API: pybind11 would triple the time that users
+// wait for the first build.
+#include <Python.h>
+
+#include "pytap/frames.h"
+#include "tap/process_state.h"
+
+namespace lockstep::pytap {
+namespace {
+
+using namespace std::chrono_literals;
+using tap::World;
+
+// Runs `body` on the current world, turning C++ exceptions into Python's. Returns None without a world.
+template <typename Body>
+PyObject* with_world(Body body) {
+  try {
+    if (const auto world = tap::current_world()) return body(*world);
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_OSError, error.what());
+    return nullptr;
+  }
+  Py_RETURN_NONE;
+}
+
+Duration from_seconds(double seconds) {
+  return std::chrono::duration_cast<Duration>(std::chrono::duration<double>(std::min(seconds, 9e9)));
+}
+
+// The launcher may reap a rank before the monitor has read its status from /proc.
+void record_exit(int status, void* /*unused*/) {
+  if (const auto world = tap::current_world()) world->slab().exit_status.store((status & 0xff) + 1);
+}
+
+PyObject* note_exit(PyObject* /*module*/, PyObject* arguments) {
+  int status = 0;
+  if (PyArg_ParseTuple(arguments, "i", &status) == 0) return nullptr;
+  record_exit(status, nullptr);
+  Py_RETURN_NONE;
+}
+
+PyObject* sweep(PyObject* /*module*/, PyObject* /*arguments*/) {
+  board::sweep();
+  Py_RETURN_NONE;
+}
+
+PyObject* install(PyObject* /*module*/, PyObject* /*arguments*/) {
+  ::on_exit(record_exit, nullptr);
+  try {
+    return PyUnicode_FromString(listed(tap::install_kernels()).c_str());
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_OSError, error.what());
+    return nullptr;
+  }
+}
+
+PyObject* attach(PyObject* /*module*/, PyObject* arguments) {
+  const char* name = nullptr;
+  int world_size = 0;
+  int rank = 0;
+  int holds = 0;
+  if (PyArg_ParseTuple(arguments, "siip", &name, &world_size, &rank, &holds) == 0) return nullptr;
+  try {
+    const std::string path = board::path_for(name);
+    tap::set_current_world(std::make_shared<World>(path, world_size, rank, holds != 0, std::make_unique<PythonHost>()));
+    return PyUnicode_DecodeFSDefault(path.c_str());
+  } catch (const std::exception& error) {
+    board::sweep();
+    PyErr_SetString(PyExc_OSError, error.what());
+    return nullptr;
+  }
+}
+
+PyObject* detach(PyObject* /*module*/, PyObject* /*arguments*/) {
+  if (const auto world = tap::current_world()) {
+    tap::set_current_world(nullptr);
+    board::send_request(world->slab());
+  }
+  Py_RETURN_NONE;
+}
+
+PyObject* claim_monitor(PyObject* /*module*/, PyObject* /*arguments*/) {
+  return with_world([](World& world) { return PyBool_FromLong(world.board().set(board::Roster::kMonitorClaimed)); });
+}
+
+PyObject* stand_down(PyObject* /*module*/, PyObject* /*arguments*/) {
+  return with_world([](World& world) {
+    world.board().remove_file();
+    return PyBool_FromLong(world.board().set(board::Roster::kStoodDown));
+  });
+}
+
+bool read_members(PyObject* list, Ranks& members) {
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list); ++i) {
+    members.push_back(static_cast<int>(PyLong_AsLong(PyList_GET_ITEM(list, i))));
+  }
+  return PyErr_Occurred() == nullptr;
+}
+
+bool read_backends(PyObject* dictionary, std::map<std::string, std::string>& backends) {
+  PyObject* key = nullptr;
+  PyObject* value = nullptr;
+  for (Py_ssize_t at = 0; PyDict_Next(dictionary, &at, &key, &value) != 0;) {
+    const char* device = PyUnicode_AsUTF8(key);
+    const char* backend = device == nullptr ? nullptr : PyUnicode_AsUTF8(value);
+    if (backend == nullptr) return false;
+    backends[device] = backend;
+  }
+  return true;
+}
+
+PyObject* begin_group(PyObject* /*module*/, PyObject* arguments) {
+  const char* name = nullptr;
+  const char* label = nullptr;
+  unsigned long long occurrence = 0;
+  PyObject* members = nullptr;
+  PyObject* backends = nullptr;
+  double timeout = 0;
+  unsigned char source = 0;
+  if (PyArg_ParseTuple(arguments, "ssKO!O!db", &name, &label, &occurrence, &PyList_Type, &members, &PyDict_Type,
+                       &backends, &timeout, &source) == 0) {
+    return nullptr;
+  }
+  return with_world([&](World& world) -> PyObject* {
+    tap::GroupSpec spec{.name = name,
+                        .label = label,
+                        .occurrence = occurrence,
+                        .timeout = from_seconds(timeout),
+                        .timeout_source = static_cast<Stream::TimeoutSource>(source)};
+    if (!read_members(members, spec.members) || !read_backends(backends, spec.backend_by_device)) return nullptr;
+    return PyLong_FromUnsignedLongLong(world.begin_group(spec));
+  });
+}
+
+PyObject* finish_group(PyObject* /*module*/, PyObject* arguments) {
+  unsigned long long making = 0;
+  unsigned long long group = 0;
+  if (PyArg_ParseTuple(arguments, "KK", &making, &group) == 0) return nullptr;
+  return with_world([&](World& world) {
+    world.finish_group(making, group);
+    Py_RETURN_NONE;
+  });
+}
+
+PyObject* set_timeout(PyObject* /*module*/, PyObject* arguments) {
+  unsigned long long group = 0;
+  double seconds = 0;
+  if (PyArg_ParseTuple(arguments, "Kd", &group, &seconds) == 0) return nullptr;
+  return with_world([&](World& world) {
+    world.set_timeout(group, from_seconds(seconds));
+    Py_RETURN_NONE;
+  });
+}
+
+PyObject* close_groups(PyObject* /*module*/, PyObject* arguments) {
+  unsigned long long group = 0;
+  if (PyArg_ParseTuple(arguments, "K", &group) == 0) return nullptr;
+  return with_world([&](World& world) {
+    world.close_groups(group);
+    Py_RETURN_NONE;
+  });
+}
+
+PyObject* write_page(PyObject* /*module*/, PyObject* arguments) {
+  unsigned char name = 0;
+  PyObject* bytes = nullptr;
+  if (PyArg_ParseTuple(arguments, "bS", &name, &bytes) == 0) return nullptr;
+  if (name > static_cast<int>(board::PageName::threads)) return PyErr_Format(PyExc_ValueError, "no page %d", name);
+  const std::string_view text(PyBytes_AS_STRING(bytes), static_cast<std::size_t>(PyBytes_GET_SIZE(bytes)));
+  return with_world([&](World& world) { return PyBool_FromLong(world.write_page(board::PageName{name}, text)); });
+}
+
+// Sleeps, without the GIL, until the count of requests is past `seen`. Returns the new count, -1 if the
+// monitor has died, or None once the rank has left this world.
+PyObject* await_request(PyObject* /*module*/, PyObject* arguments) {
+  unsigned int seen = 0;
+  if (PyArg_ParseTuple(arguments, "I", &seen) == 0) return nullptr;
+  const auto world = tap::current_world();
+  if (!world) Py_RETURN_NONE;
+  board::Board& board = world->board();
+  bool orphaned = false;
+  PyThreadState* thread = PyEval_SaveThread();
+  while (world->slab().requests.load() == seen && !orphaned) {
+    board::await_request(world->slab(), seen, 500ms);
+    orphaned = board.has(board::Roster::kMonitorReady) && !board.has_live_monitor();
+  }
+  PyEval_RestoreThread(thread);
+  if (world != tap::current_world()) Py_RETURN_NONE;
+  return PyLong_FromLongLong(orphaned ? -1LL : world->slab().requests.load());
+}
+
+PyObject* group_to_release(PyObject* /*module*/, PyObject* /*arguments*/) {
+  return with_world([](World& world) { return PyLong_FromUnsignedLongLong(world.group_to_release()); });
+}
+
+PyObject* recorded_calls(PyObject* /*module*/, PyObject* /*arguments*/) {
+  return with_world([](World& world) { return PyLong_FromUnsignedLongLong(world.recorded_calls()); });
+}
+
+PyObject* device(PyObject* /*module*/, PyObject* /*arguments*/) {
+  return with_world([](World& world) {
+    const tap::Device latest = world.device();
+    std::string name(PythonHost().type_name(latest));
+    if (latest.index >= 0) name.append(":").append(std::to_string(latest.index));
+    return PyUnicode_FromString(name.c_str());
+  });
+}
+
+// The two wrappers below are C functions so that they add no frame to tracebacks and next to no time.
+
+// pybind11 keeps the address of a bound object in the first word after the header. It is only ever
+// compared, so if that changes, waits go unseen and nothing breaks.
+tap::Handle native_address(PyObject* object) {
+  if (Py_TYPE(object)->tp_basicsize < static_cast<Py_ssize_t>(sizeof(PyObject) + sizeof(tap::Handle))) return 0;
+  return *reinterpret_cast<const tap::Handle*>(object + 1);
+}
+
+PyObject* watched_wait(PyObject* original, PyObject* const* arguments, Py_ssize_t count, PyObject* keywords) {
+  const auto world = count > 0 ? tap::current_world() : nullptr;
+  if (!world) return PyObject_Vectorcall(original, arguments, count, keywords);
+  const tap::Handle work = native_address(arguments[0]);
+  world->begin_wait(work, count > 1 || keywords != nullptr);
+  PyObject* result = PyObject_Vectorcall(original, arguments, count, keywords);
+  const bool failed = result == nullptr && PyErr_ExceptionMatches(PyExc_RuntimeError) != 0;
+  if (!world->end_wait(work, failed)) return result;
+  PyErr_Clear();
+  Py_RETURN_TRUE;
+}
+
+PyObject* watched_backward(PyObject* original, PyObject* const* arguments, Py_ssize_t count, PyObject* keywords) {
+  board::FrameId stack = 0;
+  try {
+    if (const auto world = tap::current_world()) stack = world->caller().stack;
+  } catch (const std::bad_alloc&) {
+    return PyErr_NoMemory();
+  }
+  const BackwardScope scope(stack);
+  return PyObject_Vectorcall(original, arguments, count, keywords);
+}
+
+template <auto Function>
+PyMethodDef wrapper_named(const char* name) {
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(Function)), METH_FASTCALL | METH_KEYWORDS,
+          nullptr};
+}
+
+PyObject* watch_wait(PyObject* /*module*/, PyObject* original) {
+  static PyMethodDef definition = wrapper_named<watched_wait>("wait");
+  PyObject* function = PyCFunction_New(&definition, original);
+  PyObject* method = function == nullptr ? nullptr : PyInstanceMethod_New(function);
+  Py_XDECREF(function);
+  return method;
+}
+
+PyObject* watch_backward(PyObject* /*module*/, PyObject* original) {
+  static PyMethodDef definition = wrapper_named<watched_backward>("_engine_run_backward");
+  return PyCFunction_New(&definition, original);
+}
+
+auto functions = std::to_array<PyMethodDef>({
+    {"install", install, METH_NOARGS, nullptr},
+    {"note_exit", note_exit, METH_VARARGS, nullptr},
+    {"sweep", sweep, METH_NOARGS, nullptr},
+    {"attach", attach, METH_VARARGS, nullptr},
+    {"detach", detach, METH_NOARGS, nullptr},
+    {"claim_monitor", claim_monitor, METH_NOARGS, nullptr},
+    {"stand_down", stand_down, METH_NOARGS, nullptr},
+    {"begin_group", begin_group, METH_VARARGS, nullptr},
+    {"finish_group", finish_group, METH_VARARGS, nullptr},
+    {"set_timeout", set_timeout, METH_VARARGS, nullptr},
+    {"close_groups", close_groups, METH_VARARGS, nullptr},
+    {"write_page", write_page, METH_VARARGS, nullptr},
+    {"await_request", await_request, METH_VARARGS, nullptr},
+    {"group_to_release", group_to_release, METH_NOARGS, nullptr},
+    {"recorded_calls", recorded_calls, METH_NOARGS, nullptr},
+    {"device", device, METH_NOARGS, nullptr},
+    {"watch_wait", watch_wait, METH_O, nullptr},
+    {"watch_backward", watch_backward, METH_O, nullptr},
+    {},
+});
+
+PyModuleDef definition = {.m_base = PyModuleDef_HEAD_INIT, .m_name = "_tap", .m_size = -1, .m_methods = functions.data()};
+
+}  // namespace
+}  // namespace lockstep::pytap
+
+PyMODINIT_FUNC PyInit__tap() {  // NOLINT(bugprone-reserved-identifier): Python dictates the name.
+  return PyModule_Create(&lockstep::pytap::definition);
+}

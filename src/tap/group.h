@@ -1,0 +1,31 @@
+// World's private state, shared by its source files.
+#pragma once
+
+#include <tuple>
+
+#include "tap/world.h"
+
+namespace lockstep::tap {
+
+struct World::StreamState {
+  board::StreamKey key;
+  board::Slot* slot;  ///< Null once the group is closed.
+  board::Lookout lookout;
+  std::string backend;
+  std::string label;
+  bool queued;
+  bool judged;
+  std::uint64_t running_hash = 0;
+  /// Once a call has been refused, the peers still wait in theirs, and would take the next payload.
+  std::string refusal;
+};
+
+struct World::Group {
+  std::shared_ptr<const Ranks> members;
+  std::vector<std::shared_ptr<StreamState>> streams;  ///< One for each backend.
+  std::map<std::string, std::shared_ptr<StreamState>, std::less<>> stream_by_device;
+  /// By the collectives' key, sender, receiver and tag.
+  std::map<std::tuple<board::StreamKey, int, int, int>, std::shared_ptr<StreamState>> channels;
+};
+
+}  // namespace lockstep::tap

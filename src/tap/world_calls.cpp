@@ -1,0 +1,193 @@
+// World: the path that every call takes.
+#include <thread>
+
+#include "os/clock.h"
+#include "tap/group.h"
+#include "tap/process_state.h"
+
+namespace lockstep::tap {
+namespace {
+
+using namespace std::chrono_literals;
+
+// The monitor waits up to 5 s for the other members, and then needs a moment to report.
+constexpr Duration kLongestHold = 10s;
+
+std::string explain_refusal(int rank, const board::Record& mine, const board::Dispute& dispute,
+                            const std::string& group) {
+  std::string text = "lockstep: rank " + std::to_string(rank) + " called " + describe(mine.signature);
+  const std::string peer = "rank " + std::to_string(dispute.peer);
+  if (dispute.difference == Difference::none) {
+    text += " after an earlier call had differed from " + peer + "'s";
+  } else {
+    text += " while " + peer + " called " + describe(dispute.theirs);
+  }
+  if (dispute.difference == Difference::memory_order) text += ", laid out differently in memory";
+  if (dispute.difference == Difference::splits) text += ", with splits that do not match";
+  return text + " (group \"" + group + "\", call " + std::to_string(mine.sequence) +
+         "). The call was not sent. See Lockstep's report for the cause.";
+}
+
+}  // namespace
+
+World::Ticket World::enter(const CallSpec& call) {
+  Ticket ticket;
+  std::unique_lock lock(mutex_);
+  const auto found = groups_.find(call.group);
+  const Signature& signature = call.signature;
+  if (found != groups_.end() && signature.root >= kNoRoot && signature.root < std::ssize(*found->second->members)) {
+    ticket.stream = stream_for(call, *found->second);
+  }
+  if (!ticket.stream) {
+    slab().unchecked.fetch_add(1, std::memory_order_relaxed);
+    return ticket;
+  }
+  StreamState& stream = *ticket.stream;
+  if (!stream.refusal.empty()) throw OutOfStep(stream.refusal);
+
+  const Ranks& members = *found->second->members;
+  const Caller caller = host_->caller(writer_);
+  board::Record& record = ticket.record;
+  record.signature = signature;
+  if (signature.root != kNoRoot) record.signature.root = members[static_cast<std::size_t>(signature.root)];
+  record.time = os::now().count();
+  record.stack = caller.stack;
+  record.handling = caller.handling;
+  record.in_backward = caller.in_backward;
+  record.received = call.received;
+  if (stream.queued) record.queue = host_->current_queue(call.device);
+  // Elsewhere, tensors that are sent together are sent as one, and only their total matters.
+  if (!stream.queued && call.coalesced) record.signature.shares_digest = 0;
+
+  bool malformed = call.malformed || (call.implied_group_size != 0 && call.implied_group_size != members.size());
+  if (signature.op == Op::all_to_all && !describe_exchange(call, members.size(), record)) malformed = true;
+  ticket.hash_before = stream.running_hash;
+  if (!is_point_to_point(signature.op)) {
+    stream.running_hash = record.running_hash = extend_running_hash(stream.running_hash, record.signature);
+  }
+
+  ticket.position = writer_.publish(*stream.slot, record);
+  recorded_calls_.store(recorded_calls() + 1, std::memory_order_relaxed);
+  device_ = call.device;
+  mark_wait(stream.key, record.sequence, Duration(record.time), signature.op == Op::monitored_barrier);
+
+  if (!stream.judged || !stream.slot->is_reliable_at(record.sequence)) return ticket;
+  if (const auto dispute = stream.lookout.look(record)) {
+    ticket.disputed = true;
+    if (holds_ && !malformed && !dispute->refused_alike) hold(ticket, lock);
+  }
+  return ticket;
+}
+
+bool World::describe_exchange(const CallSpec& call, std::size_t size, board::Record& record) {
+  const auto members = static_cast<std::int64_t>(size);
+  const auto fits = [&](const std::vector<std::int64_t>& parts, std::int64_t total) {
+    return parts.empty() ? total % members == 0 : parts.size() == size;
+  };
+  if (call.malformed || !fits(call.sends, call.signature.count) || !fits(call.receives, call.received)) {
+    record.signature.count = kUnknownCount;
+    return false;
+  }
+  if (call.sends.empty() && call.receives.empty()) return true;
+  const auto spelt_out = [&](const std::vector<std::int64_t>& parts, std::int64_t total) {
+    return parts.empty() ? std::vector(size, total / members) : parts;
+  };
+  record.detail =
+      writer_.write_splits(spelt_out(call.sends, call.signature.count), spelt_out(call.receives, call.received));
+  return true;
+}
+
+// Throwing at once would let the launcher kill the ranks that have yet to call, and the peer's call may
+// still be withdrawn. So wait for the monitor's report, and keep looking.
+void World::hold(Ticket& ticket, std::unique_lock<std::mutex>& lock) {
+  StreamState& stream = *ticket.stream;
+  writer_.set_state(ticket.position, CallState::held);
+  slab().disputes.fetch_add(1);
+  const Duration deadline = os::now() + kLongestHold;
+  for (Duration pause = 50us;; pause = std::min<Duration>(2 * pause, 10ms)) {
+    lock.unlock();
+    std::this_thread::sleep_for(pause);
+    lock.lock();
+    const auto dispute = stream.lookout.look(ticket.record);
+    if (!dispute || dispute->refused_alike || board_.has(board::Roster::kStoodDown)) break;
+    if (board_.has(board::Roster::kReported) || os::now() > deadline) {
+      mark_wait(0, 0, {});
+      stream.refusal = explain_refusal(rank_, ticket.record, *dispute, stream.label);
+      throw OutOfStep(stream.refusal);
+    }
+  }
+  slab().disputes.fetch_sub(1);
+  writer_.set_state(ticket.position, CallState::entered);
+}
+
+void World::leave(const CallSpec& call, const Ticket& ticket, CallState state, Handle work) {
+  const std::lock_guard lock(mutex_);
+  if (work != 0) note_for(work) = {};
+  if (!ticket.stream) return;
+  mark_wait(0, 0, {});
+  StreamState& stream = *ticket.stream;
+  if (stream.slot == nullptr) return;
+  if (state == CallState::withdrawn) {
+    writer_.withdraw(*stream.slot, ticket.record.sequence, ticket.position);
+    stream.running_hash = ticket.hash_before;
+    return;
+  }
+  writer_.set_state(ticket.position, state);
+  if (ticket.disputed && stream.lookout.look(ticket.record)) slab().disputes.fetch_add(1);
+  // A script that survives a failed call may rightly be at another number than its peers.
+  if (state == CallState::failed) stream.slot->distrust_from(ticket.record.sequence + 1);
+  if (stream.queued && call.synchronous) writer_.set_awaited(ticket.position, ticket.record.queue);
+  if (work != 0) {
+    note_for(work) = {work,        stream.key,    ticket.record.sequence,       ticket.position,
+                      call.device, stream.queued, is_barrier(call.signature.op)};
+  }
+}
+
+World::WorkNote& World::note_for(Handle work) {
+  return works_[(work >> 4U) * 0x9e3779b97f4a7c15U >> 54U];
+}
+
+void World::begin_wait(Handle work, bool bounded) {
+  const std::lock_guard lock(mutex_);
+  const WorkNote& note = note_for(work);
+  if (note.work != work) return;
+  if (note.queued) writer_.set_awaited(note.position, host_->current_queue(note.device));
+  mark_wait(note.stream, note.sequence, os::now(), bounded);
+}
+
+bool World::end_wait(Handle work, bool failed) {
+  mark_wait(0, 0, {});
+  if (!failed) return false;
+  const std::lock_guard lock(mutex_);
+  const WorkNote& note = note_for(work);
+  if (note.work != work) return false;
+  if (note.barrier && slab().release.load() == note.stream) return true;
+  writer_.set_state(note.position, CallState::failed);
+  for (board::Slot& slot : slab().slots) {
+    if (slot.key.load() == note.stream) slot.distrust_from(note.sequence + 1);
+  }
+  return false;
+}
+
+void World::mark_wait(board::StreamKey stream, std::uint64_t sequence, Duration since, bool bounded) {
+  const ThreadSeat seat = this_thread_seat();
+  if (seat.index >= board::kThreads) return;
+  board::write_wait(slab().threads[seat.index], {stream, sequence, since.count(), seat.id, bounded ? 1 : 0});
+}
+
+Caller World::caller() {
+  const std::lock_guard lock(mutex_);
+  return host_->caller(writer_);
+}
+
+bool World::write_page(board::PageName name, std::string_view text) {
+  const std::lock_guard lock(mutex_);
+  return writer_.write_page(name, text);
+}
+
+Device World::device() {
+  const std::lock_guard lock(mutex_);
+  return device_;
+}
+
+}  // namespace lockstep::tap
