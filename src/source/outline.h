@@ -28,6 +28,7 @@ struct Statement {
   }
   bool is_loop() const { return is_any({"for", "while"}); }
   bool is_scope() const { return is_any({"def", "class"}); }
+  bool is_decorator() const { return keyword.empty() && tokens.front().is("@"); }
   bool is_within(const Statement& clause) const;
   /// The def or class that it is in, or null at the top level.
   const Statement* scope() const;

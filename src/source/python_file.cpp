@@ -28,10 +28,6 @@ const Statement* earlier_branch(const Statement& clause) {
   return clause.keyword == "case" ? previous : nullptr;
 }
 
-bool is_decorator(const Statement* statement) {
-  return statement != nullptr && statement->keyword.empty() && statement->tokens.front().is("@");
-}
-
 // The simple statement that the body of `clause` always ends in, or null.
 const Statement* ending_of(const Statement& clause) {
   const Statement* last = clause.last_child;
@@ -117,7 +113,8 @@ std::vector<Block> PythonFile::blocks_around(const Statement& statement) const {
     if (const std::optional<Kind> kind = kind_of(*around)) blocks.push_back(block(*kind, *around));
   }
   if (around != nullptr) {
-    for (const Statement* above = around->previous; is_decorator(above); above = above->previous) {
+    for (const Statement* above = around->previous; above != nullptr && above->is_decorator();
+         above = above->previous) {
       if (conditions_.tells_ranks_apart(above->tokens.subspan(1), *above)) {
         blocks.push_back(
             {Kind::decorator, above->line, around->last_line, outline_->text_of(above->line), true});

@@ -138,7 +138,9 @@ bool RankConditions::tells_ranks_apart(Tokens expression, const Statement& where
   const Lookup lookup{&where, &budget};
   return std::ranges::any_of(split_at(expression, {","}), [&](Tokens item) {
     item = item.first(find_outside_brackets(item, {"as"}));
-    return !is_bare_environment_read(item) && is_about_this_rank(of_expression(item, lookup));
+    const Meaning meaning = of_expression(item, lookup);
+    if (meaning == Meaning::restriction) return where.is_decorator() || where.keyword == "with";
+    return is_about_this_rank(meaning) && !is_bare_environment_read(item);
   });
 }
 

@@ -1,6 +1,7 @@
 #include "source/rank_names.h"
 
 #include <algorithm>
+#include <array>
 #include <string>
 
 namespace lockstep::source {
@@ -19,20 +20,18 @@ constexpr std::string_view kRankQualifiers =
     " stage mpi ompi comm pmi hvd env ";
 
 constexpr std::string_view kRankTests =
-    " is_main is_master is_chief is_leader is_primary is_root_rank is_local_main is_local_master "
-    "is_global_master"
-    " is_global_zero is_local_zero is_world_master is_master_ordinal is_main_rank is_master_rank "
-    "is_first_rank"
-    " is_last_rank is_first_stage is_last_stage is_pipeline_first_stage is_pipeline_last_stage master_only"
-    " main_only only_main one_rank_only on_process on_local_process ";
+    " is_main is_master is_chief is_leader is_primary is_coordinator is_root_rank is_local_main"
+    " is_local_master is_global_master is_global_zero is_local_zero is_world_master is_master_ordinal"
+    " is_main_rank is_master_rank is_first_rank is_last_rank is_first_stage is_last_stage"
+    " is_pipeline_first_stage is_pipeline_last_stage ";
 
-// These make a test of any name that they are part of: `on_local_main_process`, `rank_zero_first`.
-constexpr std::string_view kRankTestPhrases[] = {  // NOLINT(*-avoid-c-arrays): sized by its entries
-    "_main_process_", "_main_proc_", "_master_process_", "_master_proc_", "_last_process_", "_process_zero_",
-    "_rank_zero_",    "_rank_0_",    "_rank0_",          "_zero_first_",  "_master_first_", "_main_worker_"};
+constexpr std::string_view kRestrictions =
+    " master_only main_only only_main one_rank_only on_process on_local_process ";
 
-// ... unless the name is of something that the main process has: `main_process_port`.
-constexpr std::string_view kPossessions = " ip port addr address pid id loss state dict path dir ";
+// Parts of names that single out a process.
+constexpr auto kChosenOnes = std::to_array<std::string_view>(
+    {"_main_process_", "_main_proc_", "_main_worker_", "_master_process_", "_master_proc_", "_last_process_",
+     "_process_zero_", "_rank_zero_", "_rank_0_", "_rank0_", "_zero_first_", "_master_first_"});
 
 bool is_listed(std::string_view list, std::string_view word) {
   return list.find(std::string(" ").append(word).append(" ")) != std::string_view::npos;
@@ -79,10 +78,14 @@ Meaning meaning_of_name(std::string_view name, std::string_view owner) {
   if (word == "should_save" || word == "should_log") {
     return owner.ends_with("args") || owner.ends_with("arguments") ? Meaning::rank_test : Meaning::unrelated;
   }
-  const auto is_part = [&](std::string_view phrase) { return padded.find(phrase) != std::string::npos; };
-  if (is_listed(kRankTests, word) ||
-      (std::ranges::any_of(kRankTestPhrases, is_part) && !is_listed(kPossessions, last_word))) {
-    return Meaning::rank_test;
+  if (is_listed(kRankTests, word)) return Meaning::rank_test;
+  if (is_listed(kRestrictions, word)) return Meaning::restriction;
+  for (const std::string_view part : kChosenOnes) {
+    const std::size_t at = padded.find(part);
+    if (at == std::string::npos) continue;
+    const bool is_all_of_it = padded.ends_with(part) && only_qualifiers(std::string_view(word).substr(0, at));
+    const bool asks = padded.find("_is_") != std::string::npos || last_word == "first";
+    return is_all_of_it || asks ? Meaning::rank_test : Meaning::restriction;
   }
   if (is_listed(kRanks, word)) return Meaning::rank;
   if (last_word != "rank") return Meaning::unrelated;

@@ -76,6 +76,8 @@ TEST(RankConditions, AreNotFooledByLookalikes) {
                                 "a and os.getenv('LOCAL_RANK')",
                                 "int(os.environ.get('RANK', -1)) != -1",
                                 "control.should_save",
+                                "config.rank0_only",
+                                "broadcast_from_rank0",
                                 "args.main_process_port",
                                 "mode == 'rank'",
                                 "name == f'{rank}'",
