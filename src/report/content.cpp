@@ -107,6 +107,12 @@ std::string shown(std::string_view text, std::size_t most_columns) {
   return cut(printable(text), most_columns);
 }
 
+std::string tag_of(const Finding& finding) {
+  const std::string_view verdict = name_of(finding.verdict);
+  if (finding.verdict == Verdict::healthy) return std::string(verdict);
+  return std::string(finding.warning ? "warning[" : "error[").append(verdict).append("]");
+}
+
 std::string place_of(const Frame& frame) {
   std::string place = shown(relative(frame.file), PATH_MAX);
   return frame.line > 0 ? place.append(":").append(std::to_string(frame.line)) : place;

@@ -24,6 +24,9 @@ std::vector<ShownLine> shown_lines(const Excerpt& excerpt, std::size_t most_colu
 /// `text`, printable and cut to length.
 std::string shown(std::string_view text, std::size_t most_columns);
 
+/// "error[mismatch]", "warning[stalled]" or "healthy".
+std::string tag_of(const Finding& finding);
+
 /// "train.py:106", relative to the working directory if the file is under it.
 std::string place_of(const Frame& frame);
 

@@ -82,10 +82,8 @@ class TextReport {
 
   // The headline is never wrapped, so that grep finds all of it in a job's log.
   void add_headline(const Finding& finding) {
-    std::string tag(name_of(finding.verdict));
-    if (finding.verdict != Verdict::healthy)
-      tag = fmt::format("{}[{}]", finding.warning ? "warning" : "error", tag);
-    add_line(paint(alarm_, tag) + paint(kBold, ": " + shown(finding.summary, kLongestMessage)));
+    add_line(paint(alarm_, report::tag_of(finding)) +
+             paint(kBold, ": " + shown(finding.summary, kLongestMessage)));
     for (const std::string& line : finding.context) add_paragraph("  ", kPlain, shown(line, kLongestMessage));
   }
 
