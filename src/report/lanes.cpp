@@ -30,6 +30,18 @@ constexpr std::string_view kChart = R"(<section class="chart">
 {}</div></div></section>
 )";
 
+constexpr std::string_view kButton =
+    R"(<label class="step {}" title="{}"><input type="radio" name="step" class="r{} c{}"{}>)"
+    "<b>{}</b><small>{}</small></label>";
+
+const Step* step_at(const Lane& lane, std::size_t column) {
+  return column < lane.steps.size() && lane.steps[column].kind != Kind::gap ? &lane.steps[column] : nullptr;
+}
+
+std::string detail_of(const Step& step) {
+  return html_text(step.detail.empty() ? step.label : step.detail);
+}
+
 // Culprits come first: of dozens of lanes, only the first few are in view.
 std::vector<const Lane*> in_order(const Finding& finding) {
   std::vector<const Lane*> lanes;
@@ -63,11 +75,15 @@ class ChartWriter {
     }
   }
 
-  Chart write() && {
+  Chart write() const {
     if (columns_ == 0) return {};
     std::string rows;
-    for (const Lane* lane : lanes_) rows += row(*lane);
-    return {fmt::format(kChart, heading(), rows, panels_), std::move(style_)};
+    std::string below;
+    for (std::size_t row = 0; row < lanes_.size(); ++row) {
+      rows += buttons(row);
+      below += panels(row);
+    }
+    return {fmt::format(kChart, heading(), rows, below), style()};
   }
 
  private:
@@ -101,38 +117,49 @@ class ChartWriter {
     return html + "</tr>";
   }
 
-  std::string row(const Lane& lane) {
-    const std::size_t id = next_id_++;
-    std::string html = fmt::format(R"(<tr id="s{}"><th class="who" scope="row">{}</th>)", id,
-                                   html_ranks(lane.ranks, culprits_));
+  // A rule for each row and each column picks the panel. A rule for each step would take a browser
+  // seconds on a large chart.
+  std::string style() const {
+    std::string rules;
+    const auto add = [&](char axis, std::size_t count) {
+      for (std::size_t i = 0; i < count; ++i) {
+        rules += fmt::format(".chart:has(.{0}{1}:checked) .panels .{0}{1} {{ display: block; }}\n", axis, i);
+      }
+    };
+    add('r', lanes_.size());
+    add('c', columns_);
+    return rules;
+  }
+
+  std::string buttons(std::size_t row) const {
+    const Lane& lane = *lanes_[row];
+    std::string html =
+        fmt::format(R"(<tr><th class="who" scope="row">{}</th>)", html_ranks_briefly(lane.ranks, culprits_));
     for (std::size_t column = 0; column < columns_; ++column) {
-      const bool empty = column >= lane.steps.size() || lane.steps[column].kind == Kind::gap;
-      html += fmt::format(R"(<td class="{}">{}</td>)", class_of(column),
-                          empty ? "" : add_step(lane, lane.steps[column]));
+      html += fmt::format(R"(<td class="{}">)", class_of(column));
+      if (const Step* step = step_at(lane, column)) {
+        html += fmt::format(kButton, kClasses.at(static_cast<std::size_t>(step->kind)), detail_of(*step), row,
+                            column, step == selected_ ? " checked" : "",
+                            html_text(shown(step->label, kLongestLabel)), caption_of(*step));
+      }
+      html += "</td>";
     }
-    // A long list of ranks is on the page once for its lane, not once for each step.
-    if (const std::string all = html_all_ranks(lane.ranks); !all.empty()) add_panel(id, all);
     return html + "</tr>\n";
   }
 
-  // Shown while the selected step is in the element `s<id>`.
-  void add_panel(std::size_t id, std::string_view html) {
-    panels_ += fmt::format("<div class=\"panel\" id=\"p{}\">{}</div>\n", id, html);
-    style_ += fmt::format(".chart:has(#s{0} :checked) #p{0}{{display:block}}\n", id);
-  }
-
-  std::string add_step(const Lane& lane, const Step& step) {
-    const std::size_t id = next_id_++;
-    const std::string detail = html_text(step.detail.empty() ? step.label : step.detail);
-    const std::string number =
-        step.sequence == 0 ? "" : fmt::format(" <small>call {}</small>", step.sequence);
-    add_panel(id, fmt::format("<h3>{} {}{}</h3>\n{}", html_ranks(lane.ranks, {}), detail, number,
-                              html_excerpts(step.excerpts)));
-    return fmt::format(R"(<label class="step {}" id="s{}" title="{}"><input type="radio" name="step"{}>)"
-                       "<b>{}</b><small>{}</small></label>",
-                       kClasses.at(static_cast<std::size_t>(step.kind)), id, detail,
-                       &step == selected_ ? " checked" : "", html_text(shown(step.label, kLongestLabel)),
-                       caption_of(step));
+  std::string panels(std::size_t row) const {
+    const Lane& lane = *lanes_[row];
+    const std::string ranks = html_ranks(lane.ranks, {});
+    std::string html = fmt::format("<div class=\"lane r{}\">\n", row);
+    for (std::size_t column = 0; column < columns_; ++column) {
+      if (const Step* step = step_at(lane, column)) {
+        const std::string number =
+            step->sequence == 0 ? "" : fmt::format(" <small>call {}</small>", step->sequence);
+        html += fmt::format("<div class=\"panel c{}\"><h3>{} {}{}</h3>\n{}</div>\n", column, ranks,
+                            detail_of(*step), number, html_excerpts(step->excerpts));
+      }
+    }
+    return html + html_all_ranks(lane.ranks) + "</div>\n";
   }
 
   const Ranks& culprits_;
@@ -140,9 +167,6 @@ class ChartWriter {
   std::size_t columns_ = 0;
   const Step* selected_ = nullptr;
   std::optional<std::size_t> pinned_;  // The column that stays in view however far the chart is scrolled.
-  std::size_t next_id_ = 0;
-  std::string panels_;
-  std::string style_;
 };
 
 }  // namespace

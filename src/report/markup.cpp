@@ -21,6 +21,16 @@ std::string html_line(const ShownLine& line) {
   return code;
 }
 
+std::string flagged(std::string_view name, const Ranks& ranks, const Ranks& culprits) {
+  std::string html = fmt::format(R"(<span class="ranks">{}</span>)", name);
+  const auto blamed =
+      std::ranges::count_if(ranks, [&](int rank) { return std::ranges::binary_search(culprits, rank); });
+  if (blamed == 0) return html;
+  std::string flag = blamed == 1 ? "culprit" : "culprits";
+  if (blamed < std::ssize(ranks)) flag = counted(blamed, "culprit");
+  return html + fmt::format(R"( <span class="flag">{}</span>)", flag);
+}
+
 }  // namespace
 
 std::string html_text(std::string_view text) {
@@ -56,13 +66,14 @@ bool has_culprit(const Ranks& ranks, const Ranks& culprits) {
 }
 
 std::string html_ranks(const Ranks& ranks, const Ranks& culprits) {
-  std::string html = fmt::format(R"(<span class="ranks">{}</span>)", name_ranks(ranks));
-  const auto blamed =
-      std::ranges::count_if(ranks, [&](int rank) { return std::ranges::binary_search(culprits, rank); });
-  if (blamed == 0) return html;
-  std::string flag = blamed == 1 ? "culprit" : "culprits";
-  if (blamed < std::ssize(ranks)) flag = counted(blamed, "culprit");
-  return html + fmt::format(R"( <span class="flag">{}</span>)", flag);
+  return flagged(name_ranks(ranks), ranks, culprits);
+}
+
+std::string html_ranks_briefly(const Ranks& ranks, const Ranks& culprits) {
+  constexpr std::size_t kLongestName = 24;
+  if (name_ranks(ranks).size() <= kLongestName || ranks.size() <= 3) return html_ranks(ranks, culprits);
+  return flagged(counted(std::ssize(ranks), "rank"), ranks, culprits) +
+         fmt::format(" <small>{}, {}, {}, &hellip;</small>", ranks[0], ranks[1], ranks[2]);
 }
 
 std::string html_all_ranks(const Ranks& ranks) {

@@ -17,6 +17,9 @@ std::string html_excerpts(const std::vector<Excerpt>& excerpts);
 /// The name of `ranks`, flagged if any of them is a culprit.
 std::string html_ranks(const Ranks& ranks, const Ranks& culprits);
 
+/// The same for a narrow column, where a long name gives way to a count and the first few.
+std::string html_ranks_briefly(const Ranks& ranks, const Ranks& culprits);
+
 /// Where the name of `ranks` is cut short, all of them, folded away. Otherwise nothing.
 std::string html_all_ranks(const Ranks& ranks);
 

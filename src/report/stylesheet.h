@@ -42,7 +42,7 @@ h2 small, h3 small { margin-left: .5rem; font-size: .8125rem; font-weight: 400; 
 }
 .card { border: 1px solid var(--rule); border-radius: 8px; background: var(--card); overflow: hidden; }
 .ranks { font-weight: 650; }
-h3 .ranks { margin-right: .25rem; }
+h3 .ranks, h3 .flag { margin-right: .25rem; }
 .flag {
   padding: 0 .45rem; border: 1px solid; border-radius: 1rem; color: var(--alarm);
   font-size: .75rem; font-weight: 600; white-space: nowrap;
@@ -90,6 +90,7 @@ thead th {
   padding-inline: 1rem .5rem; border-right: 1px solid var(--rule); text-align: left; white-space: normal;
 }
 tbody .who { font-size: .875rem; line-height: 1.3; }
+.who small { display: block; font-weight: 400; }
 thead .who { z-index: 4; }
 .at-parting { background-color: var(--amber-wash); color: var(--amber); }
 .at-fault { background-color: var(--red-wash); color: var(--red); }
@@ -112,7 +113,7 @@ thead .pinned { z-index: 3; }
 .step.fault { border-color: var(--red); background: var(--red); }
 .step.parting *, .step.fault * { color: var(--card); font-weight: 600; }
 .panels { padding: .8rem 1rem 1rem; border-top: 1px solid var(--rule); }
-.panel { display: none; }
+.lane, .panel { display: none; }
 
 footer { margin-top: 1.75rem; font-size: .8125rem; }
 dl { display: grid; grid-template-columns: max-content 1fr; gap: .15rem 1rem; }
