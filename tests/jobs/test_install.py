@@ -35,7 +35,7 @@ def test_the_demos_job_is_diagnosed(lab, source):
     demo = shutil.copytree(ROOT / "examples/demo", lab.folder / "demo")
     # With a new cache, the tap must be built from what was installed.
     result = lab.run(
-        [python, demo / "run.py"], env={"LOCKSTEP_CACHE": lab.scratch / "cache", "PATH": "/usr/bin:/bin"}
+        [python, demo / "run.py"], env={"LOCKSTEP_CACHE": lab.scratch / "a cache é", "PATH": "/usr/bin:/bin"}
     )
     assert (result.status, result.headlines) == (0, ["mismatch", "mismatch"])
     shutil.rmtree(env)  # Or pytest would keep gigabytes.

@@ -17,7 +17,7 @@ def test_an_unwritable_report_is_refused_before_the_job_starts(lab, path):
 
 def test_an_unwritable_default_never_refuses_a_job(lab):
     command = guarded(forkrun(lab.script(MISMATCH)))
-    result = lab.run(["env", "--chdir=/proc", *command], env={"TMPDIR": lab.scratch})
+    result = lab.run(["env", "--chdir=/proc", *command])
     assert (result.status, result.headlines) == (86, ["mismatch", "mismatch"])
 
 

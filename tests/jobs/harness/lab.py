@@ -134,6 +134,7 @@ class Lab:
             PATH=f"{BIN}{os.pathsep}{os.environ['PATH']}",
             LOCKSTEP_CACHE=cache,
             LOCKSTEP_BOARD_DIR=self.board_dir,
+            TMPDIR=self.scratch,  # The tap has a spare cache there.
             GLOO_SOCKET_IFNAME="lo",
             OMP_NUM_THREADS="1",
             PYTHONUNBUFFERED="1",
