@@ -165,15 +165,18 @@ class Backend final : public c10d::Backend {
   // NOLINTBEGIN(modernize-use-override): older releases have none of these to override.
   bool supportsCoalescing() const { return true; }
   void setTimeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
-  void shutdown() { block_on(Device::get().pending(this)); }
+  void shutdown() { block_on(Device::get().pending(id())); }
 
   void abort() {
     aborted_ = true;
-    Device::get().abort(this);
+    Device::get().abort(id());
   }
   // NOLINTEND(modernize-use-override)
 
  private:
+  // Pending calls keep Gloo alive but not this object, whose address a later group may get.
+  const void* id() const { return gloo_.get(); }
+
   template <typename Method, typename Options, typename... Arguments>
   WorkPtr collective(const char* name, Method method, std::int64_t size, Tensors outputs,
                      const Options& options, Arguments&... arguments) {
@@ -227,7 +230,7 @@ class Backend final : public c10d::Backend {
       for (const Start& start : starts) works.push_back(start(*gloo));
       for (const WorkPtr& work : works) work->wait();
     };
-    Device::get().enqueue(this, queue, call);
+    Device::get().enqueue(id(), queue, call);
     return c10::make_intrusive<Work>(call, std::move(batch.outputs), blocks);
   }
 

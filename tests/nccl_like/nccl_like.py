@@ -37,16 +37,26 @@ NAME = "nccl_like"
 HERE = Path(__file__).resolve().parent
 LIBRARY = "_nccl_like.so"
 
+# Older releases share their Python types only with a module that names their own compiler.
+PRINT_ABI_FLAGS = """
+import torch
+
+print(f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}")
+for name in ("PYBIND11_COMPILER_TYPE", "PYBIND11_STDLIB", "PYBIND11_BUILD_ABI"):
+    if value := getattr(torch._C, f"_{name}", None):
+        print(f'-D{name}="{value}"')
+"""
+
 
 def _compile(target):
     # Importing torch here would come back to install(), if environment() is in force.
-    ask = [sys.executable, "-c", "import torch; print(int(torch.compiled_with_cxx11_abi()))"]
-    abi = subprocess.check_output(ask, env={**os.environ, "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}, text=True)
+    env = {**os.environ, "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
+    abi = subprocess.check_output([sys.executable, "-c", PRINT_ABI_FLAGS], env=env, text=True).split()
     torch_folder = Path(importlib.util.find_spec("torch").origin).parent
     headers = [torch_folder / "include", sysconfig.get_path("include")]
     command = [*shlex.split(os.environ.get("CXX", "c++")), "-std=c++20", "-shared", "-fPIC", "-pthread"]
     # Without NDEBUG, RecordFunction has another layout than in torch's own libraries.
-    command += ["-DNDEBUG", "-fvisibility=hidden", f"-D_GLIBCXX_USE_CXX11_ABI={abi.strip()}"]
+    command += ["-DNDEBUG", "-fvisibility=hidden", *abi]
     command += [*(f"-isystem{folder}" for folder in headers), HERE / "backend.cpp", "-o", target]
     command += [f"-L{torch_folder / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python"]
     subprocess.run(command, check=True)

@@ -181,3 +181,17 @@ def test_abort_releases_a_barrier(run):
             signal("released")
         wait_for("released")
     """) == (0, [["nccl_like: the communicator was aborted"], []], [])
+
+
+def test_every_way_to_get_gloo_gets_this_backend(run):
+    assert run("""
+        def report(group):
+            dist.all_reduce(x, group=group)
+            print(group._get_backend(x.device).name(), x[0].item())
+
+        report(dist.new_group(backend="cpu:gloo"))
+        report(dist.device_mesh.init_device_mesh("cpu", (1, 2)).get_group(1))
+        dist.destroy_process_group()
+        dist.init_process_group(init_method=Path("again").absolute().as_uri(), rank=rank, world_size=2)
+        report(dist.group.WORLD)
+    """) == (0, [["nccl_like 2.0", "nccl_like 4.0", "nccl_like 8.0"]] * 2, [])
