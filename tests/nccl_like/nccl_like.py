@@ -121,13 +121,14 @@ def install():
     if NAME in c10d.Backend.backend_list:
         return
     c10d.Backend.register_backend(NAME, _create, devices=["cpu"])
+    types = c10d.Backend.backend_type_map
+    types["gloo"] = types[NAME]
     parse = c10d.BackendConfig.__init__
 
     # Every way of making a group comes through here, and so does the guard when it asks for the backend.
     def parse_and_replace(config, backend):
         parse(config, backend)
-        # Each time, because torch may register Gloo anew.
-        c10d.Backend.backend_type_map["gloo"] = c10d.Backend.backend_type_map[NAME]
+        types["gloo"] = types[NAME]  # Again, because newer releases register Gloo on first use.
         for device, name in config.device_backend_map.items():
             if name == "gloo":
                 config.device_backend_map[device] = NAME
