@@ -1,4 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
+# Users wait for this build, and nothing in it is on a rank's path: the tap is compiled separately.
+set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG" CACHE STRING "")
 project(lockstep VERSION 0.1.0 LANGUAGES CXX)
 
 option(LOCKSTEP_TESTS "Build the C++ tests and benchmarks" OFF)
@@ -21,6 +23,9 @@ endif()
 
 include(cmake/dependencies.cmake)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12")
+  add_compile_options(-Wno-restrict)  # It fires inside its own std::string.
+endif()
 
 # One static library for each folder of src/, which may use only what is named here.
 function(lockstep_library folder)
@@ -43,7 +48,9 @@ lockstep_library(report lockstep_model fmt::fmt-header-only nlohmann_json::nlohm
 lockstep_library(monitor lockstep_board lockstep_source lockstep_diagnose lockstep_report)
 lockstep_library(cli lockstep_monitor CLI11::CLI11)
 
-include(cmake/programs.cmake OPTIONAL)
+target_compile_definitions(lockstep_monitor PUBLIC LOCKSTEP_VERSION="${PROJECT_VERSION}")
+
+include(cmake/programs.cmake)
 if(LOCKSTEP_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)

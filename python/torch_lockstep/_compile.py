@@ -64,7 +64,9 @@ def _run_together(commands: list[list[str]], folder: Path, log: Path) -> None:
         lines = output.read_text(errors="replace").splitlines()
         first = next((line for line in lines if "error" in line), f"exit status {max(statuses, key=abs)}")
         output.replace(log)
-        raise BuildError(f"the C++ compiler {commands[0][0]} could not build the tap: {first[:200]} (see {log})")
+        raise BuildError(
+            f"the C++ compiler {commands[0][0]} could not build the tap: {first[:200]} (see {log})"
+        )
 
 
 def compile_tap(tap: Path, on_build: Callable[[], None]) -> None:
@@ -90,7 +92,15 @@ def compile_tap(tap: Path, on_build: Callable[[], None]) -> None:
         _run_together([[*compiler, *flags, "-c", f"{unit}.cpp"] for unit in units], folder, log)
         # No rpath: torch has loaded its libraries by the time that the tap is.
         libraries = [f"-L{torch_folder() / 'lib'}", f"-L{Path(sys.prefix, 'lib')}", "-lc10", "-ltorch_cpu"]
-        link = [*compiler, "-shared", "-pthread", *(f"{unit}.o" for unit in units), *libraries, "-o", "tap.so"]
+        link = [
+            *compiler,
+            "-shared",
+            "-pthread",
+            *(f"{unit}.o" for unit in units),
+            *libraries,
+            "-o",
+            "tap.so",
+        ]
         _run_together([link], folder, log)
         with (folder / "tap.so").open("rb") as built:
             os.fsync(built.fileno())

@@ -55,20 +55,28 @@ _hashed_names: collections.Counter[str] = collections.Counter()
 
 
 @contextlib.contextmanager
-def _making(seat: Seat | None, name: str, label: str, members: list[int], given: Arguments) -> Iterator[list[Any]]:
+def _making(
+    seat: Seat | None, name: str, label: str, members: list[int], given: Arguments
+) -> Iterator[list[Any]]:
     """Show the rank as making a group while the block runs. The block appends the group that it made."""
     making = None
     if seat is not None:
         with contextlib.suppress(Exception):  # Bad arguments are for torch to complain of.
             backend = _c10d().Backend(given.get("backend") or "undefined")
-            backends = {str(k): str(v) for k, v in _c10d().BackendConfig(backend).get_device_backend_map().items()}
+            backends = {
+                str(k): str(v) for k, v in _c10d().BackendConfig(backend).get_device_backend_map().items()
+            }
             default = _c10d()._get_default_timeout(backend)
             timeout = given.get("timeout") or default
-            source = _LOCKSTEP if _settings.forced_timeout() else _TORCH_DEFAULT if timeout == default else _SCRIPT
+            source = (
+                _LOCKSTEP if _settings.forced_timeout() else _TORCH_DEFAULT if timeout == default else _SCRIPT
+            )
             occurrence = _hashed_names[name]
             if not name.isdigit():
                 _hashed_names[name] += 1
-            making = seat.tap.begin_group(name, label, occurrence, members, backends, timeout.total_seconds(), source)
+            making = seat.tap.begin_group(
+                name, label, occurrence, members, backends, timeout.total_seconds(), source
+            )
     made: list[Any] = []
     try:
         yield made
@@ -88,7 +96,11 @@ def _from_arguments_or_environment(arguments: Arguments, name: str) -> int:
 def _around_init(call: Callable[[], Any], arguments: Arguments) -> Any:
     from . import _launcher, _timeouts, _worlds
 
-    if torch.distributed.is_initialized() or threading.active_count() > 1 and arguments.get("backend") == "threaded":
+    if (
+        torch.distributed.is_initialized()
+        or threading.active_count() > 1
+        and arguments.get("backend") == "threaded"
+    ):
         return call()
     _worlds.leave()
     _hashed_names.clear()
@@ -137,7 +149,9 @@ def _around_helper(call: Callable[[], Any], arguments: Arguments) -> Any:
             try:
                 init.name = _worlds.agree_on_name(init.store, arguments["group_rank"])
             except Exception as error:
-                init.failure = f"its ranks cannot meet through the store of backend {arguments['backend']}: {error}"
+                init.failure = (
+                    f"its ranks cannot meet through the store of backend {arguments['backend']}: {error}"
+                )
         return call()
 
     # Libraries also build side groups on stores of their own, whose ranks are not the world's.
@@ -187,7 +201,9 @@ def _around_set_timeout(call: Callable[[], Any], arguments: Arguments) -> Any:
     result = call()
     timeout = arguments.get("timeout")
     if (seat := _seat()) and isinstance(timeout, timedelta):
-        seat.tap.set_timeout((arguments.get("group") or _c10d()._get_default_group())._id(), timeout.total_seconds())
+        seat.tap.set_timeout(
+            (arguments.get("group") or _c10d()._get_default_group())._id(), timeout.total_seconds()
+        )
     return result
 
 
@@ -211,7 +227,10 @@ def _wrap(name: str, around: Around) -> None:
 
     # Modules that torch has loaded by now have taken their own copy of the name.
     for module_name, module in list(sys.modules.items()):
-        if module_name.startswith("torch.distributed") and getattr(module, "__dict__", {}).get(name) is original:
+        if (
+            module_name.startswith("torch.distributed")
+            and getattr(module, "__dict__", {}).get(name) is original
+        ):
             setattr(module, name, wrapper)
 
 

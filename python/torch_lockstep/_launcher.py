@@ -12,7 +12,8 @@ from . import _settings
 
 EXIT_UNGUARDED = 125
 
-_has_warned = False
+# `lockstep run` has said so already if it could not build the tap.
+_has_warned = bool(os.environ.get("LOCKSTEP_RUN_UNGUARDED"))
 
 
 def tell(event: str) -> None:

@@ -54,6 +54,8 @@ def load_tap() -> Tap:
 
 @functools.cache
 def _load_once() -> Tap | str:
+    if cause := os.environ.get("LOCKSTEP_RUN_UNGUARDED"):
+        return cause
     try:
         path = ensure_tap()
         spec = importlib.util.spec_from_file_location("torch_lockstep._tap", path)

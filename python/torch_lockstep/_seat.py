@@ -20,7 +20,16 @@ from ._describe import Json
 from ._native import Tap
 
 MONITOR = Path(__file__).with_name("lockstep-monitor")
-_LIBRARIES = ("torch", "accelerate", "transformers", "trl", "deepspeed", "lightning", "pytorch_lightning", "ray")
+_LIBRARIES = (
+    "torch",
+    "accelerate",
+    "transformers",
+    "trl",
+    "deepspeed",
+    "lightning",
+    "pytorch_lightning",
+    "ray",
+)
 
 
 class Page(enum.IntEnum):
@@ -77,20 +86,27 @@ class Seat:
     def note_exception(self, error: BaseException | None) -> None:
         """Keep what the rank is failing with, and the time at which it first was."""
         if described := _describe.exception(error):
-            self.update_fate(exception=described, failing_at=self._fate.get("failing_at") or time.monotonic_ns())
+            self.update_fate(
+                exception=described, failing_at=self._fate.get("failing_at") or time.monotonic_ns()
+            )
 
     def write_identity(self) -> None:
         versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
         identity = {
             "program": os.path.basename(sys.argv[0]) if sys.argv else "",
             "device": self.tap.device() or "",
-            "versions": {"python": platform.python_version(), **{k: str(v) for k, v in versions.items() if v}},
+            "versions": {
+                "python": platform.python_version(),
+                **{k: str(v) for k, v in versions.items() if v},
+            },
             "ignored_timeouts": self.ignored_timeouts,
         }
         self._write(Page.IDENTITY, identity)
 
     def _write(self, page: Page, content: Json) -> bool:
-        return bool(self.tap.write_page(page, json.dumps(content, ensure_ascii=False).encode(errors="replace")))
+        return bool(
+            self.tap.write_page(page, json.dumps(content, ensure_ascii=False).encode(errors="replace"))
+        )
 
     def _answer_requests(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())

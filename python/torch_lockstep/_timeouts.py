@@ -36,7 +36,9 @@ def _watched(initialiser: Callable[..., Any], library: str) -> Callable[..., Any
         if seat and isinstance(timeout, timedelta) and timeout != timedelta(minutes=30):
             if torch.distributed.is_initialized() and len(seat.ignored_timeouts) < _MOST_NOTED:
                 stack = _describe.stack_of(sys._getframe(1))
-                seat.ignored_timeouts.append({"seconds": timeout.total_seconds(), "library": library, "stack": stack})
+                seat.ignored_timeouts.append(
+                    {"seconds": timeout.total_seconds(), "library": library, "stack": stack}
+                )
                 seat.write_identity()
         return initialiser(*args, **kwargs)
 

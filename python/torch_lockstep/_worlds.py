@@ -48,7 +48,9 @@ def _sit_down(name: str, world_size: int, rank: int) -> Seat:
 
 def enter_lobby(init_method: str | None, world_size: int, rank: int) -> Seat | None:
     """Say nothing if that fails: the same cause will come up when the rank joins its world."""
-    address = [os.environ.get(name) for name in ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "LOCKSTEP_RUN")]
+    address = [
+        os.environ.get(name) for name in ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "LOCKSTEP_RUN")
+    ]
     job = (init_method or "env://", address, _namespace("net"), world_size, _settings.attempt())
     try:
         seat = _sit_down("lobby-" + _short_name(job, next(_lobbies_entered)), world_size, rank)

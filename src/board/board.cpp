@@ -108,7 +108,8 @@ void Board::map_roster(int world_size) {
 }
 
 void* Board::map(std::size_t offset, std::size_t size) const {
-  void* memory = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), static_cast<off_t>(offset));
+  void* memory =
+      ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), static_cast<off_t>(offset));
   if (memory == MAP_FAILED) os::fail("cannot map " + path_);
   return memory;
 }
@@ -192,13 +193,15 @@ void sweep() {
   }
 }
 
-void send_request(Slab& slab) {
-  slab.requests.fetch_add(1);
+std::uint32_t send_request(Slab& slab) {
+  const std::uint32_t number = slab.requests.fetch_add(1) + 1;
   ::syscall(SYS_futex, &slab.requests, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+  return number;
 }
 
 void await_request(Slab& slab, std::uint32_t seen, Duration timeout) {
-  const timespec limit{.tv_sec = timeout.count() / std::nano::den, .tv_nsec = timeout.count() % std::nano::den};
+  const timespec limit{.tv_sec = timeout.count() / std::nano::den,
+                       .tv_nsec = timeout.count() % std::nano::den};
   ::syscall(SYS_futex, &slab.requests, FUTEX_WAIT, seen, &limit, nullptr, 0);
 }
 

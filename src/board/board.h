@@ -65,8 +65,8 @@ std::vector<std::string> list_boards();
 /// Removes those of this user's boards that no process has open.
 void sweep();
 
-/// Wakes the rank's thread that answers requests.
-void send_request(Slab& slab);
+/// Wakes the rank's thread that answers requests. Returns the request's number.
+std::uint32_t send_request(Slab& slab);
 
 /// Returns when `slab.requests` is no longer `seen`, or after `timeout`.
 void await_request(Slab& slab, std::uint32_t seen, Duration timeout);

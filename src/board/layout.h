@@ -173,7 +173,7 @@ struct Slab {
 
   alignas(64) std::atomic<Position> written;
   std::atomic<std::uint64_t> unchecked;
-  std::atomic<std::uint32_t> disputes;  ///< Calls that this rank found cannot pair.
+  std::atomic<std::uint32_t> disputes;    ///< Calls that this rank found cannot pair.
   std::atomic<std::int32_t> exit_status;  ///< Plus 1, once the process has called exit.
   std::atomic<std::uint32_t> text_used;
   std::atomic<std::uint32_t> frames_used;
@@ -203,8 +203,8 @@ struct Roster {
   enum Flag : std::uint32_t {
     kMonitorClaimed = 1,  ///< A rank has undertaken to start the monitor.
     kMonitorReady = 2,
-    kReported = 4,    ///< A fault has been printed, so a held call may throw.
-    kStoodDown = 8,   ///< There is no monitor, and ranks hold nothing.
+    kReported = 4,   ///< A fault has been printed, so a held call may throw.
+    kStoodDown = 8,  ///< There is no monitor, and ranks hold nothing.
   };
 
   std::atomic<std::uint32_t> format;
@@ -212,6 +212,7 @@ struct Roster {
   std::atomic<std::uint32_t> slabs_taken;
   std::atomic<std::uint32_t> arrivals;
   std::atomic<std::uint32_t> flags;
+  std::array<char, 64> job_name;  ///< Written by the monitor before kMonitorReady.
 };
 
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free, "atomics must work between processes");

@@ -81,7 +81,8 @@ Stack read_stack(const Slab& slab, FrameId innermost) {
   std::size_t limit = std::min<std::size_t>(slab.frames_used.load(std::memory_order_acquire), kFrames);
   for (FrameId id = innermost; id != 0 && id <= limit;) {
     const FrameNode& node = slab.frames[id - 1];
-    stack.push_back({std::string(read_text(slab, node.file)), node.line, std::string(read_text(slab, node.function))});
+    stack.push_back(
+        {std::string(read_text(slab, node.file)), node.line, std::string(read_text(slab, node.function))});
     limit = id - 1;  // A parent is older than its child.
     id = node.parent;
   }

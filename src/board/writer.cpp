@@ -111,7 +111,8 @@ void Writer::set_awaited(Position position, std::uint8_t queue) {
   cell.status.store(status);
 }
 
-std::uint64_t Writer::write_splits(std::span<const std::int64_t> sends, std::span<const std::int64_t> receives) {
+std::uint64_t Writer::write_splits(std::span<const std::int64_t> sends,
+                                   std::span<const std::int64_t> receives) {
   std::uint64_t next = slab_.splits_written.load(kOwn);
   // Advance first: a reader checks this after it has read, to learn whether it was overtaken.
   slab_.splits_written.store(next + sends.size() + receives.size(), kPublish);

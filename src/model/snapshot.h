@@ -42,6 +42,7 @@ struct Stream {
   enum class TimeoutSource : std::uint8_t { torch_default, script, lockstep };
   TimeoutSource timeout_source = TimeoutSource::torch_default;
   StackId timeout_set_at = 0;
+  std::uint64_t key = 0;  ///< What the source of the evidence knows it by.
 };
 
 enum class CallState : std::uint8_t {
@@ -56,13 +57,13 @@ struct Call {
   static constexpr std::uint8_t kUnknownQueue = 255;
 
   Signature signature;
-  StreamId stream = 0;  ///< kNoStream for a new_group by a rank that is no member.
+  StreamId stream = 0;         ///< kNoStream for a new_group by a rank that is no member.
   std::uint64_t sequence = 0;  ///< From 1. The making of a group is its call 0.
   CallState state = CallState::sent;
   StackId stack = 0;
   Duration time{};
   std::uint64_t running_hash = 0;  ///< Of the stream up to and with this call; 0 if unknown.
-  /// For an all_to_all, the elements for and from each member. Empty if unknown.
+  /// For an all_to_all, the elements for and from each member: one entry if even, none if unknown.
   std::vector<std::int64_t> sends, receives;
 
   /// For the making of a group: the number that c10d gave it, if any, and its members.
@@ -72,7 +73,7 @@ struct Call {
   bool in_backward = false;
   std::uint16_t handling = 0;  ///< Tells apart the exceptions that were being handled; 0 for none.
   std::uint64_t position = 0;  ///< Among all of the rank's calls.
-  std::uint8_t queue = 0;     ///< The device queue (CUDA stream) that was current.
+  std::uint8_t queue = 0;      ///< The device queue (CUDA stream) that was current.
   /// On a queued stream: the rank's calls from `position` on that use `queue` start after this one ends.
   struct Awaited {
     std::uint64_t position = 0;
@@ -160,7 +161,7 @@ struct Rank {
   bool threads_complete = false;          ///< `threads` lists all of them, as they are now.
   Activity activity = Activity::unknown;  ///< Of the whole process, backend threads included.
   std::vector<Activity> data_workers;
-  bool tearing_down = false;  ///< Inside destroy_process_group.
+  bool tearing_down = false;        ///< Inside destroy_process_group.
   std::optional<Duration> left_at;  ///< When it destroyed the whole world.
   Fate fate;
   std::vector<IgnoredTimeout> ignored_timeouts;

@@ -26,7 +26,8 @@ std::optional<TaskStatus> parse_stat(const std::string& text) {
   // The name is in parentheses, and may itself hold any character.
   const std::size_t open = text.find('(');
   const std::size_t close = text.rfind(')');
-  if (open == std::string::npos || close == std::string::npos || close + 2 >= text.size()) return std::nullopt;
+  if (open == std::string::npos || close == std::string::npos || close + 2 >= text.size())
+    return std::nullopt;
   TaskStatus status{.name = text.substr(open + 1, close - open - 1), .state = text[close + 2]};
 
   // Numbered as in proc_pid_stat(5).
@@ -52,14 +53,19 @@ std::optional<std::uint64_t> number_after(const std::string& text, std::string_v
 
 }  // namespace
 
-std::string read_file(const std::string& path) {
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+std::string read_all(int descriptor) {
   std::string text;
   std::array<char, 4096> buffer;
-  for (ssize_t got = 0; file && (got = ::read(file.get(), buffer.data(), buffer.size())) > 0;) {
-    text.append(buffer.data(), static_cast<std::size_t>(got));
+  for (ssize_t got = 0; (got = ::read(descriptor, buffer.data(), buffer.size())) != 0;) {
+    if (got < 0 && errno != EINTR) break;
+    if (got > 0) text.append(buffer.data(), static_cast<std::size_t>(got));
   }
   return text;
+}
+
+std::string read_file(const std::string& path) {
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  return file ? read_all(file.get()) : "";
 }
 
 std::optional<TaskStatus> status_of_process(int pid) {
@@ -74,12 +80,21 @@ std::uint64_t bytes_read_by(int pid, int thread) {
   return number_after(read_file(thread_folder(pid, thread) + "/io"), "rchar: ").value_or(0);
 }
 
+std::vector<int> threads_of(int pid) {
+  std::vector<int> threads;
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(::opendir((process_folder(pid) + "/task").c_str()),
+                                                   &::closedir);
+  while (const dirent* entry = folder ? ::readdir(folder.get()) : nullptr) {
+    if (const long thread = std::strtol(entry->d_name, nullptr, 10))
+      threads.push_back(static_cast<int>(thread));
+  }
+  return threads;
+}
+
 std::vector<int> children_of(int pid) {
   std::vector<int> children;
-  const std::string folder = process_folder(pid) + "/task/";
-  const std::unique_ptr<DIR, int (*)(DIR*)> threads(::opendir(folder.c_str()), &::closedir);
-  while (const dirent* thread = threads ? ::readdir(threads.get()) : nullptr) {
-    std::istringstream list(read_file(folder + thread->d_name + "/children"));
+  for (const int thread : threads_of(pid)) {
+    std::istringstream list(read_file(thread_folder(pid, thread) + "/children"));
     for (int child = 0; list >> child;) children.push_back(child);
   }
   return children;

@@ -24,6 +24,7 @@ std::optional<TaskStatus> status_of_thread(int pid, int thread);
 /// Bytes that the thread has read through system calls, or 0 if the kernel does not count them.
 std::uint64_t bytes_read_by(int pid, int thread);
 
+std::vector<int> threads_of(int pid);
 std::vector<int> children_of(int pid);
 
 std::chrono::system_clock::time_point start_time_of(std::uint64_t start_ticks);
@@ -33,5 +34,6 @@ std::uint64_t oom_kills();
 
 /// The whole file, or nothing if it cannot be read.
 std::string read_file(const std::string& path);
+std::string read_all(int descriptor);
 
 }  // namespace lockstep::os

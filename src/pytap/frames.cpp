@@ -35,10 +35,12 @@ std::string utf8_of(PyObject* text) {
   for (Py_ssize_t i = 0; i < PyUnicode_GET_LENGTH(text); ++i) {
     Py_UCS4 letter = PyUnicode_READ(kind, data, i);
     if (letter >= 0xd800 && letter < 0xe000) letter = '?';
-    const unsigned trailing = (letter >= 0x80 ? 1 : 0) + (letter >= 0x800 ? 1 : 0) + (letter >= 0x10000 ? 1 : 0);
+    const unsigned trailing =
+        (letter >= 0x80 ? 1 : 0) + (letter >= 0x800 ? 1 : 0) + (letter >= 0x10000 ? 1 : 0);
     constexpr std::array<unsigned, 4> kLead = {0, 0xc0, 0xe0, 0xf0};
     bytes.push_back(static_cast<char>(kLead[trailing] | letter >> (6 * trailing)));
-    for (unsigned part = trailing; part-- > 0;) bytes.push_back(static_cast<char>(0x80 | (letter >> (6 * part) & 0x3f)));
+    for (unsigned part = trailing; part-- > 0;)
+      bytes.push_back(static_cast<char>(0x80 | (letter >> (6 * part) & 0x3f)));
   }
   return bytes;
 }

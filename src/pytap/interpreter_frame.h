@@ -74,7 +74,8 @@ inline PyCodeObject* code_of(InterpreterFrame* frame) {
 #if PY_VERSION_HEX < 0x030e0000
   PyObject* executable = frame->f_executable;
 #endif
-  return executable != nullptr && PyCode_Check(executable) ? reinterpret_cast<PyCodeObject*>(executable) : nullptr;
+  return executable != nullptr && PyCode_Check(executable) ? reinterpret_cast<PyCodeObject*>(executable)
+                                                           : nullptr;
 #endif
 }
 
@@ -88,7 +89,8 @@ inline std::uint64_t instruction_of(InterpreterFrame* frame) {
 }
 
 inline int byte_offset_of(InterpreterFrame* frame) {
-  return static_cast<int>(instruction_of(frame) - reinterpret_cast<std::uintptr_t>(code_of(frame)->co_code_adaptive));
+  return static_cast<int>(instruction_of(frame) -
+                          reinterpret_cast<std::uintptr_t>(code_of(frame)->co_code_adaptive));
 }
 
 #endif

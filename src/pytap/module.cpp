@@ -62,7 +62,8 @@ PyObject* attach(PyObject* /*module*/, PyObject* arguments) {
   if (PyArg_ParseTuple(arguments, "siip", &name, &world_size, &rank, &holds) == 0) return nullptr;
   try {
     const std::string path = board::path_for(name);
-    tap::set_current_world(std::make_shared<World>(path, world_size, rank, holds != 0, std::make_unique<PythonHost>()));
+    tap::set_current_world(
+        std::make_shared<World>(path, world_size, rank, holds != 0, std::make_unique<PythonHost>()));
     return PyUnicode_DecodeFSDefault(path.c_str());
   } catch (const std::exception& error) {
     board::sweep();
@@ -80,7 +81,8 @@ PyObject* detach(PyObject* /*module*/, PyObject* /*arguments*/) {
 }
 
 PyObject* claim_monitor(PyObject* /*module*/, PyObject* /*arguments*/) {
-  return with_world([](World& world) { return PyBool_FromLong(world.board().set(board::Roster::kMonitorClaimed)); });
+  return with_world(
+      [](World& world) { return PyBool_FromLong(world.board().set(board::Roster::kMonitorClaimed)); });
 }
 
 PyObject* stand_down(PyObject* /*module*/, PyObject* /*arguments*/) {
@@ -117,8 +119,8 @@ PyObject* begin_group(PyObject* /*module*/, PyObject* arguments) {
   PyObject* backends = nullptr;
   double timeout = 0;
   unsigned char source = 0;
-  if (PyArg_ParseTuple(arguments, "ssKO!O!db", &name, &label, &occurrence, &PyList_Type, &members, &PyDict_Type,
-                       &backends, &timeout, &source) == 0) {
+  if (PyArg_ParseTuple(arguments, "ssKO!O!db", &name, &label, &occurrence, &PyList_Type, &members,
+                       &PyDict_Type, &backends, &timeout, &source) == 0) {
     return nullptr;
   }
   return with_world([&](World& world) -> PyObject* {
@@ -127,7 +129,8 @@ PyObject* begin_group(PyObject* /*module*/, PyObject* arguments) {
                         .occurrence = occurrence,
                         .timeout = from_seconds(timeout),
                         .timeout_source = static_cast<Stream::TimeoutSource>(source)};
-    if (!read_members(members, spec.members) || !read_backends(backends, spec.backend_by_device)) return nullptr;
+    if (!read_members(members, spec.members) || !read_backends(backends, spec.backend_by_device))
+      return nullptr;
     return PyLong_FromUnsignedLongLong(world.begin_group(spec));
   });
 }
@@ -165,9 +168,11 @@ PyObject* write_page(PyObject* /*module*/, PyObject* arguments) {
   unsigned char name = 0;
   PyObject* bytes = nullptr;
   if (PyArg_ParseTuple(arguments, "bS", &name, &bytes) == 0) return nullptr;
-  if (name > static_cast<int>(board::PageName::threads)) return PyErr_Format(PyExc_ValueError, "no page %d", name);
+  if (name > static_cast<int>(board::PageName::threads))
+    return PyErr_Format(PyExc_ValueError, "no page %d", name);
   const std::string_view text(PyBytes_AS_STRING(bytes), static_cast<std::size_t>(PyBytes_GET_SIZE(bytes)));
-  return with_world([&](World& world) { return PyBool_FromLong(world.write_page(board::PageName{name}, text)); });
+  return with_world(
+      [&](World& world) { return PyBool_FromLong(world.write_page(board::PageName{name}, text)); });
 }
 
 // Sleeps, without the GIL, until the count of requests is past `seen`. Returns the new count, -1 if the
@@ -211,7 +216,8 @@ PyObject* device(PyObject* /*module*/, PyObject* /*arguments*/) {
 // pybind11 keeps the address of a bound object in the first word after the header. It is only ever
 // compared, so if that changes, waits go unseen and nothing breaks.
 tap::Handle native_address(PyObject* object) {
-  if (Py_TYPE(object)->tp_basicsize < static_cast<Py_ssize_t>(sizeof(PyObject) + sizeof(tap::Handle))) return 0;
+  if (Py_TYPE(object)->tp_basicsize < static_cast<Py_ssize_t>(sizeof(PyObject) + sizeof(tap::Handle)))
+    return 0;
   return *reinterpret_cast<const tap::Handle*>(object + 1);
 }
 
@@ -227,7 +233,8 @@ PyObject* watched_wait(PyObject* original, PyObject* const* arguments, Py_ssize_
   Py_RETURN_TRUE;
 }
 
-PyObject* watched_backward(PyObject* original, PyObject* const* arguments, Py_ssize_t count, PyObject* keywords) {
+PyObject* watched_backward(PyObject* original, PyObject* const* arguments, Py_ssize_t count,
+                           PyObject* keywords) {
   board::FrameId stack = 0;
   try {
     if (const auto world = tap::current_world()) stack = world->caller().stack;
@@ -240,8 +247,8 @@ PyObject* watched_backward(PyObject* original, PyObject* const* arguments, Py_ss
 
 template <auto Function>
 PyMethodDef wrapper_named(const char* name) {
-  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(Function)), METH_FASTCALL | METH_KEYWORDS,
-          nullptr};
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(Function)),
+          METH_FASTCALL | METH_KEYWORDS, nullptr};
 }
 
 PyObject* watch_wait(PyObject* /*module*/, PyObject* original) {
@@ -279,7 +286,8 @@ auto functions = std::to_array<PyMethodDef>({
     {},
 });
 
-PyModuleDef definition = {.m_base = PyModuleDef_HEAD_INIT, .m_name = "_tap", .m_size = -1, .m_methods = functions.data()};
+PyModuleDef definition = {
+    .m_base = PyModuleDef_HEAD_INIT, .m_name = "_tap", .m_size = -1, .m_methods = functions.data()};
 
 }  // namespace
 }  // namespace lockstep::pytap

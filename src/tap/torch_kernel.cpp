@@ -66,11 +66,14 @@ OpLayout layout_of(std::string_view name, const c10::FunctionSchema& schema) {
     }
     return kAbsent;
   };
-  OpLayout layout{.op = op_named(name), .arguments = schema.arguments().size(), .returns = schema.returns().size()};
-  layout.returns_work = layout.returns > 0 && schema.returns().back().type()->kind() == c10::TypeKind::ClassType;
+  OpLayout layout{
+      .op = op_named(name), .arguments = schema.arguments().size(), .returns = schema.returns().size()};
+  layout.returns_work =
+      layout.returns > 0 && schema.returns().back().type()->kind() == c10::TypeKind::ClassType;
   layout.coalesced = name.find("coalesced") != std::string_view::npos;
   layout.group = find({"process_group"});
-  layout.input = find({"tensors", "tensor", "input_tensors", "input_tensor", "inputs", "input_list", "input"});
+  layout.input =
+      find({"tensors", "tensor", "input_tensors", "input_tensor", "inputs", "input_list", "input"});
   layout.output = find({"output_tensors", "output_tensor", "outputs", "output_lists", "output"});
   layout.root = find({"root_rank", "dst", "src"});
   layout.reduce_op = find({"reduce_op"});
@@ -104,7 +107,8 @@ std::int64_t total_of(const Tensors& tensors) {
 }
 
 bool are_even(const Tensors& tensors) {
-  return std::all_of(tensors.begin(), tensors.end(), [&](auto* one) { return one->numel() == tensors[0]->numel(); });
+  return std::all_of(tensors.begin(), tensors.end(),
+                     [&](auto* one) { return one->numel() == tensors[0]->numel(); });
 }
 
 std::uint64_t digest_of_sizes(const Tensors& tensors) {
@@ -242,13 +246,16 @@ class Kernel final : public c10::OperatorKernel {
   explicit Kernel(const OpLayout& layout) : layout_(layout) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) const {
-    static constexpr c10::DispatchKeySet kBelow(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect);
+    static constexpr c10::DispatchKeySet kBelow(c10::DispatchKeySet::FULL_AFTER,
+                                                c10::DispatchKey::BackendSelect);
     // Calls on fake tensors, as while compiling, send nothing.
-    const std::shared_ptr<World> world = keys.has_backend(c10::BackendComponent::MetaBit) ? nullptr : current_world();
+    const std::shared_ptr<World> world =
+        keys.has_backend(c10::BackendComponent::MetaBit) ? nullptr : current_world();
     if (!world) return op.redispatchBoxed(keys & kBelow, stack);
 
     CallSpec call;
-    const World::Ticket ticket = enter(*world, &*(stack->end() - static_cast<std::ptrdiff_t>(layout_.arguments)), call);
+    const World::Ticket ticket =
+        enter(*world, &*(stack->end() - static_cast<std::ptrdiff_t>(layout_.arguments)), call);
     try {
       op.redispatchBoxed(keys & kBelow, stack);
     } catch (const c10::DistError&) {
@@ -256,7 +263,8 @@ class Kernel final : public c10::OperatorKernel {
       throw;
     } catch (...) {
       // monitored_barrier alone does its communicating before it returns.
-      world->leave(call, ticket, layout_.op == Op::monitored_barrier ? CallState::failed : CallState::withdrawn, 0);
+      world->leave(call, ticket,
+                   layout_.op == Op::monitored_barrier ? CallState::failed : CallState::withdrawn, 0);
       throw;
     }
     const void* work = layout_.returns_work ? object_in(stack->back()) : nullptr;
@@ -287,11 +295,12 @@ class BlindKernel final : public c10::OperatorKernel {
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) const {
     if (const std::shared_ptr<World> world = current_world()) {
-      const c10::IValue& group = (*stack)[stack->size() - layout_.arguments + static_cast<std::size_t>(layout_.group)];
+      const c10::IValue& group =
+          (*stack)[stack->size() - layout_.arguments + static_cast<std::size_t>(layout_.group)];
       world->give_up_on(reinterpret_cast<Handle>(object_in(group)));
     }
-    op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect),
-                       stack);
+    op.redispatchBoxed(
+        keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect), stack);
   }
 
  private:
@@ -305,17 +314,21 @@ std::vector<std::string> register_kernels() {
   constexpr std::string_view kPrefix = "c10d::";
   std::vector<std::string> unreadable;
   for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {
-    const auto op = name.name.starts_with(kPrefix) ? c10::Dispatcher::singleton().findSchema(name) : std::nullopt;
+    const auto op =
+        name.name.starts_with(kPrefix) ? c10::Dispatcher::singleton().findSchema(name) : std::nullopt;
     if (!op) continue;
     const std::string short_name = name.name.substr(kPrefix.size());
     const OpLayout layout = layout_of(short_name, op->schema());
     if (layout.group == kAbsent) continue;
-    const std::string full_name = name.overload_name.empty() ? short_name : short_name + "." + name.overload_name;
+    const std::string full_name =
+        name.overload_name.empty() ? short_name : short_name + "." + name.overload_name;
     if (layout.op == Op::unknown) {
       unreadable.push_back(full_name);
-      library->impl(full_name.c_str(), torch::CppFunction::makeFromBoxedFunctor(std::make_unique<BlindKernel>(layout)));
+      library->impl(full_name.c_str(),
+                    torch::CppFunction::makeFromBoxedFunctor(std::make_unique<BlindKernel>(layout)));
     } else {
-      library->impl(full_name.c_str(), torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(layout)));
+      library->impl(full_name.c_str(),
+                    torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(layout)));
     }
   }
   return unreadable;

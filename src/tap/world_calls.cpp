@@ -35,7 +35,8 @@ World::Ticket World::enter(const CallSpec& call) {
   std::unique_lock lock(mutex_);
   const auto found = groups_.find(call.group);
   const Signature& signature = call.signature;
-  if (found != groups_.end() && signature.root >= kNoRoot && signature.root < std::ssize(*found->second->members)) {
+  if (found != groups_.end() && signature.root >= kNoRoot &&
+      signature.root < std::ssize(*found->second->members)) {
     ticket.stream = stream_for(call, *found->second);
   }
   if (!ticket.stream) {
@@ -59,7 +60,8 @@ World::Ticket World::enter(const CallSpec& call) {
   // Elsewhere, tensors that are sent together are sent as one, and only their total matters.
   if (!stream.queued && call.coalesced) record.signature.shares_digest = 0;
 
-  bool malformed = call.malformed || (call.implied_group_size != 0 && call.implied_group_size != members.size());
+  bool malformed =
+      call.malformed || (call.implied_group_size != 0 && call.implied_group_size != members.size());
   if (signature.op == Op::all_to_all && !describe_exchange(call, members.size(), record)) malformed = true;
   ticket.hash_before = stream.running_hash;
   if (!is_point_to_point(signature.op)) {
@@ -92,8 +94,8 @@ bool World::describe_exchange(const CallSpec& call, std::size_t size, board::Rec
   const auto spelt_out = [&](const std::vector<std::int64_t>& parts, std::int64_t total) {
     return parts.empty() ? std::vector(size, total / members) : parts;
   };
-  record.detail =
-      writer_.write_splits(spelt_out(call.sends, call.signature.count), spelt_out(call.receives, call.received));
+  record.detail = writer_.write_splits(spelt_out(call.sends, call.signature.count),
+                                       spelt_out(call.receives, call.received));
   return true;
 }
 

@@ -63,16 +63,18 @@ std::uint64_t World::begin_group(const GroupSpec& spec) {
       copy_text(info.backend, backend);
       info.queued = is_queued(backend);
       info.judged = backend != "fake";
-      stream = group->streams.insert(
-          stream, std::make_shared<StreamState>(StreamState{
-                      key, writer_.open_slot(key, info), board::Lookout(board_, rank_, key, group->members, info.queued),
-                      backend, spec.label, info.queued, info.judged}));
+      stream =
+          group->streams.insert(stream, std::make_shared<StreamState>(StreamState{
+                                            key, writer_.open_slot(key, info),
+                                            board::Lookout(board_, rank_, key, group->members, info.queued),
+                                            backend, spec.label, info.queued, info.judged}));
     }
     group->stream_by_device[entry.first] = *stream;
   }
 
   // Only numbered groups can be misnumbered; the others are named by a hash.
-  const bool numbered = spec.name.size() < 10 && spec.name.find_first_not_of("0123456789") == std::string::npos;
+  const bool numbered =
+      spec.name.size() < 10 && spec.name.find_first_not_of("0123456789") == std::string::npos;
   const std::uint64_t number = numbered && !spec.name.empty() ? std::stoul(spec.name) + 1 : 0;
   const board::StreamKey key = group->streams.empty() ? 0 : group->streams.front()->key;
   const board::Position position = writer_.note({.signature = {.op = Op::new_group},
@@ -109,7 +111,8 @@ void World::set_timeout(Handle group, Duration timeout) {
     board::StreamInfo info = stream->slot->info.load();
     info.timeout = timeout.count();
     info.made_by = host_->caller(writer_).stack;
-    if (info.timeout_source != Stream::TimeoutSource::lockstep) info.timeout_source = Stream::TimeoutSource::script;
+    if (info.timeout_source != Stream::TimeoutSource::lockstep)
+      info.timeout_source = Stream::TimeoutSource::script;
     stream->slot->info.store(info);
   }
 }
@@ -188,7 +191,8 @@ std::shared_ptr<World::StreamState> World::channel_for(const CallSpec& call, Gro
     return untrack();
   }
   std::uint64_t hash = info.group;
-  for (const int part : {info.sender, info.receiver, info.tag}) hash = mix(hash, static_cast<std::uint64_t>(part));
+  for (const int part : {info.sender, info.receiver, info.tag})
+    hash = mix(hash, static_cast<std::uint64_t>(part));
   const board::StreamKey key = as_key(hash);
   board::Slot* slot = writer_.open_slot(key, info);
   if (slot == nullptr) return untrack();

@@ -1,0 +1,20 @@
+# The two programs, and what the wheel holds beside the Python package.
+add_executable(lockstep src/cli/main.cpp)
+target_link_libraries(lockstep PRIVATE lockstep_cli)
+add_executable(lockstep-monitor src/monitor/main.cpp)
+target_link_libraries(lockstep-monitor PRIVATE lockstep_monitor)
+
+if(SKBUILD)
+  # A conda environment may put an older libstdc++ first on the library path.
+  include(CheckLinkerFlag)
+  check_linker_flag(CXX "-static-libstdc++;-static-libgcc" HAS_STATIC_RUNTIME)
+  foreach(program lockstep lockstep-monitor)
+    target_link_options(${program} PRIVATE "$<$<BOOL:${HAS_STATIC_RUNTIME}>:-static-libstdc++;-static-libgcc>")
+  endforeach()
+
+  install(TARGETS lockstep DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT lockstep)
+  install(TARGETS lockstep-monitor DESTINATION torch_lockstep COMPONENT lockstep)
+  # The tap is compiled on the user's machine, against the user's torch.
+  install(DIRECTORY src/model src/os src/board src/tap src/pytap
+    DESTINATION torch_lockstep/tap_source COMPONENT lockstep)
+endif()

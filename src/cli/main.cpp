@@ -1,0 +1,101 @@
+// The `lockstep` command.
+#include <CLI/CLI.hpp>
+#include <algorithm>
+
+#include "cli/command.h"
+#include "cli/python.h"
+#include "cli/run.h"
+#include "monitor/settings.h"
+
+namespace {
+
+using namespace lockstep;
+using Words = std::vector<std::string>;
+
+// Takes the user's command off the end, so that none of its options is read as ours.
+Words split_off_command(Words& words) {
+  if (words.empty() || words[0] != "run") return {};
+  auto word = words.begin() + 1;
+  for (; word != words.end() && word->starts_with('-') && *word != "--"; ++word) {
+    const auto option = std::ranges::find(monitor::options(), *word, &monitor::Option::flag);
+    if (option != monitor::options().end() && !option->value.empty() && word + 1 != words.end()) ++word;
+  }
+  Words command(word != words.end() && *word == "--" ? word + 1 : word, words.end());
+  words.erase(word, words.end());
+  return command;
+}
+
+void add_option(CLI::App& run, const monitor::Option& option) {
+  const std::string flag(option.flag);
+  const std::string help = std::string(option.help) + " [" + option.variable + "]";
+  const auto pass_on = [&option](const std::string& text) {
+    monitor::Settings scratch;
+    if (!option.apply(scratch, text))
+      throw std::runtime_error(monitor::complaint_about(option.flag, text, option));
+    ::setenv(option.variable, text.c_str(), 1);
+  };
+  if (option.value.empty()) {
+    run.add_flag_callback(
+        flag, [pass_on] { pass_on("1"); }, help);
+  } else {
+    run.add_option_function<std::string>(flag, pass_on, help)
+        ->type_name(std::string(option.value))
+        ->take_last();
+  }
+}
+
+[[noreturn]] void refuse_unknown_option(const std::string& word) {
+  Words flags;
+  for (const monitor::Option& option : monitor::options()) flags.emplace_back(option.flag);
+  throw std::runtime_error("`run` has no option " + word + "; it has " + listed(flags));
+}
+
+int dispatch(Words words) {
+  CLI::App app("Names the rank, the line and the fix when a distributed PyTorch job goes out of step.",
+               "lockstep");
+  app.set_version_flag("--version", "lockstep " LOCKSTEP_VERSION);
+
+  CLI::App& run =
+      *app.add_subcommand("run", "Guard any launcher or program: lockstep run [OPTIONS] [--] COMMAND...");
+  for (const monitor::Option& option : monitor::options()) add_option(run, option);
+  run.allow_extras()->footer(
+      "D is a duration: 90, 90s, 10m or 2h.\nExits 86 if the ranks were out of step, and otherwise as "
+      "COMMAND does.");
+  const CLI::App& doctor =
+      *app.add_subcommand("doctor", "Check this environment, and build the tap ahead of time");
+
+  const Words command = split_off_command(words);
+  std::ranges::reverse(words);
+  try {
+    app.parse(words);
+  } catch (const CLI::Success& success) {
+    return app.exit(success);
+  } catch (const CLI::ParseError& error) {
+    throw std::runtime_error(std::string(error.what()) + "; see `lockstep --help`");
+  }
+
+  if (doctor.parsed()) cli::become_doctor();
+  if (!run.parsed()) {
+    os::write_all(STDERR_FILENO, app.help());
+    return cli::kExitOwnFailure;
+  }
+  if (!run.remaining().empty()) refuse_unknown_option(run.remaining().front());
+  if (command.empty())
+    throw std::runtime_error(
+        "`run` needs a command, as in: lockstep run torchrun --nproc-per-node 4 train.py");
+  return cli::run(command);
+}
+
+}  // namespace
+
+int main(int count, char** arguments) {
+  try {
+    return dispatch({arguments + 1, arguments + count});
+  } catch (const cli::CannotStart& error) {
+    cli::say(std::string("error: ") + error.what());
+    return error.status;
+  } catch (const std::exception& error) {
+    cli::say(std::string("error: ") + error.what());
+    return cli::kExitOwnFailure;
+  }
+}

@@ -1,0 +1,131 @@
+#include "diagnose/alignment.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "diagnose/purpose.h"
+#include "model/hash.h"
+#include "model/libraries.h"
+
+namespace lockstep::diagnosis {
+namespace {
+
+using Tokens = std::vector<std::uint64_t>;
+
+Tokens tokens_of(Sites& sites, const History& history) {
+  Tokens tokens;
+  tokens.reserve(history.size());
+  for (const Call* call : history) tokens.push_back(sites.site(*call));
+  return tokens;
+}
+
+// How many calls to pass over in each history to get them together again.
+struct Skip {
+  std::size_t first = 1;
+  std::size_t second = 1;
+};
+
+Skip find_skip(const Tokens& a, std::size_t i, const Tokens& b, std::size_t j) {
+  constexpr std::size_t kFarthest = 256;
+  constexpr std::size_t kConfirming = 16;
+  const auto meet = [&](Skip skip) {
+    const std::size_t x = i + skip.first;
+    const std::size_t y = j + skip.second;
+    if (x >= a.size() || y >= b.size()) return false;
+    const auto length = static_cast<std::ptrdiff_t>(std::min({kConfirming, a.size() - x, b.size() - y}));
+    const auto from = a.begin() + static_cast<std::ptrdiff_t>(x);
+    return std::equal(from, from + length, b.begin() + static_cast<std::ptrdiff_t>(y));
+  };
+  if (const Skip rejoin{j > i ? j - i : 0, i > j ? i - j : 0}; i != j && meet(rejoin)) return rejoin;
+  for (std::size_t distance = 1; distance <= kFarthest; ++distance) {
+    for (const Skip skip : {Skip{distance, distance}, Skip{distance, 0}, Skip{0, distance}}) {
+      if (meet(skip)) return skip;
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+std::uint64_t Sites::site(const Call& call) {
+  const auto [entry, is_new] = by_stack_.try_emplace(call.stack);
+  if (is_new) {
+    // Launchers put different frames under different ranks, so leave out the libraries' outer frames.
+    constexpr std::size_t kInnerFrames = 8;
+    const Stack& stack = job_.stack(call.stack);
+    std::vector<const Frame*> frames = user_frames(stack);
+    for (std::size_t i = stack.size() - std::min(kInnerFrames, stack.size()); i < stack.size(); ++i)
+      frames.push_back(&stack[i]);
+    for (const Frame* frame : frames)
+      entry->second = mix(mix_text(entry->second, frame->function), static_cast<std::uint64_t>(frame->line));
+  }
+  return mix(entry->second, static_cast<std::uint64_t>(call.signature.op));
+}
+
+std::uint64_t Sites::site_and_signature(const Call& call) {
+  const Signature& signature = call.signature;
+  return mix(extend_running_hash(site(call), signature),
+             static_cast<std::uint64_t>(signature.dtype) << 16U | signature.memory_order);
+}
+
+bool Sites::is_stand_in(const Call& call) const {
+  return purpose_of(job_.stack(call.stack), call).purpose == Purpose::ddp_join;
+}
+
+Alignment align(Sites& sites, const History& first, const History& second) {
+  const Tokens a = tokens_of(sites, first);
+  const Tokens b = tokens_of(sites, second);
+  const std::unordered_set<std::uint64_t> in_a(a.begin(), a.end());
+  const std::unordered_set<std::uint64_t> in_b(b.begin(), b.end());
+
+  Alignment alignment;
+  bool ends_together = false;
+  std::size_t i = 0;
+  std::size_t j = 0;
+  while (i < a.size() && j < b.size()) {
+    ends_together = a[i] == b[j];
+    const bool only_a = !in_b.contains(a[i]);
+    const bool only_b = !in_a.contains(b[j]);
+    Skip skip;
+    // Lines that are each one rank's own are counterparts, as in main_process_first().
+    if (!ends_together && !(only_a && only_b) && !sites.is_stand_in(*first[i]) &&
+        !sites.is_stand_in(*second[j])) {
+      skip = only_a || only_b ? Skip{only_a ? 1U : 0U, only_b ? 1U : 0U} : find_skip(a, i, b, j);
+    }
+    if (i == j && skip.first != skip.second)
+      alignment.parting = {alignment.columns.size(), i, j, skip.first > 0};
+    for (std::size_t k = 0; k < std::max(skip.first, skip.second); ++k) {
+      alignment.columns.push_back(
+          {k < skip.first ? first[i + k] : nullptr, k < skip.second ? second[j + k] : nullptr});
+    }
+    i += skip.first;
+    j += skip.second;
+  }
+  // A shift explains the fault only if it lasts to the end.
+  if (i == j || !ends_together) alignment.parting.reset();
+  for (; i < a.size(); ++i) alignment.columns.push_back({first[i], nullptr});
+  for (; j < b.size(); ++j) alignment.columns.push_back({nullptr, second[j]});
+  return alignment;
+}
+
+const Call* call_expected_at(Sites& sites, const History& history, std::size_t end) {
+  Tokens backwards =
+      tokens_of(sites, History(history.begin(), history.begin() + static_cast<std::ptrdiff_t>(end)));
+  std::ranges::reverse(backwards);
+  // The Z-algorithm: how far the past from each point on repeats the most recent past.
+  std::vector<std::size_t> common(end);
+  std::size_t best = 0;
+  for (std::size_t at = 1, left = 0, right = 0; at < end; ++at) {
+    std::size_t& length = common[at];
+    length = at < right ? std::min(right - at, common[at - left]) : 0;
+    while (at + length < end && backwards[length] == backwards[at + length]) ++length;
+    if (at + length > right) {
+      left = at;
+      right = at + length;
+    }
+    if (length > common[best]) best = at;
+  }
+  return best == 0 ? nullptr : history[end - best];
+}
+
+}  // namespace lockstep::diagnosis

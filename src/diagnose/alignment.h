@@ -1,0 +1,45 @@
+// Lines up two ranks' histories by call site, to find where they parted.
+#pragma once
+
+#include <unordered_map>
+
+#include "diagnose/fault.h"
+
+namespace lockstep::diagnosis {
+
+/// Gives equal numbers to calls that come from the same place.
+class Sites {
+ public:
+  explicit Sites(const Job& job) : job_(job) {}
+
+  std::uint64_t site(const Call& call);
+  /// As site(), but calls of different sizes or types differ too.
+  std::uint64_t site_and_signature(const Call& call);
+  /// Made in place of a call of the others', by design: DDP's Join.
+  bool is_stand_in(const Call& call) const;
+
+ private:
+  const Job& job_;
+  std::unordered_map<StackId, std::uint64_t> by_stack_;
+};
+
+struct Alignment {
+  std::vector<Column> columns;
+  /// The last place at which one history gained calls over the other for good. From there on the ranks'
+  /// calls paired with the wrong partners, and happened to fit.
+  struct Parting {
+    std::size_t column = 0;
+    std::size_t first_index = 0;  ///< Into the first history.
+    std::size_t second_index = 0;
+    bool first_has_extra = false;
+  };
+  std::optional<Parting> parting;
+};
+
+/// Both histories must begin at the same call number.
+Alignment align(Sites& sites, const History& first, const History& second);
+
+/// The call that followed, the last time that the calls before `history[end]` were most alike.
+const Call* call_expected_at(Sites& sites, const History& history, std::size_t end);
+
+}  // namespace lockstep::diagnosis

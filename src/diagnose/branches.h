@@ -1,0 +1,14 @@
+// Reads the source around two sides' calls, for the block that set them apart.
+#pragma once
+
+#include "diagnose/alignment.h"
+
+namespace lockstep::diagnosis {
+
+/// Fills in `side`'s rank_condition, stayed_in_loop and marks. `before` is its history up to the parting.
+void read_branches(const Job& job, Sites& sites, const History& before, Side& side, const Side& other);
+
+/// Marks the rank condition that a side is in, where there is no other side to compare it with.
+void mark_surroundings(const Job& job, Side& side);
+
+}  // namespace lockstep::diagnosis

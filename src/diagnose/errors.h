@@ -1,0 +1,34 @@
+// Tells a rank's own failure from an echo of another's.
+#pragma once
+
+#include "diagnose/job.h"
+
+namespace lockstep::diagnosis {
+
+enum class ErrorKind : std::uint8_t {
+  own,
+  echo,           ///< A peer left, a call timed out, or Lockstep refused a call.
+  garbage,        ///< What reading another call's bytes as a size or a count leads to.
+  library_check,  ///< A library compared the ranks, and found them different.
+  setup,          ///< The world could not form.
+  interruption,   ///< Ctrl-C, or a scheduler's signal.
+};
+
+ErrorKind classify(const Exception& exception);
+
+/// How a rank has ended, if it has.
+struct Ending {
+  enum class Kind : std::uint8_t { none, clean, failed, echo, interrupted };
+  Kind kind = Kind::none;
+  const Exception* exception = nullptr;  ///< The one that matters, which need not be the last.
+};
+
+Ending ending_of(const Job& job, const Rank& rank);
+
+/// The error that the rank was handling, if it took the rank off the common path to `call`.
+const Exception* error_that_led_to(const Rank& rank, const Call& call);
+
+/// The rank's earliest call that failed or that some member has not made; null if there is none.
+const Call* first_unanswered_call(const Job& job, const Rank& rank);
+
+}  // namespace lockstep::diagnosis

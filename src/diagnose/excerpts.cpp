@@ -1,0 +1,126 @@
+#include "diagnose/excerpts.h"
+
+#include <algorithm>
+
+#include "diagnose/sides.h"
+#include "model/libraries.h"
+
+namespace lockstep::diagnosis {
+namespace {
+
+using Step = Lane::Step;
+
+constexpr std::size_t kCallsOfContext = 5;
+
+Step step_of(const Job& job, const Side& side, const Call* call) {
+  if (call == nullptr) return {};
+  Step::Kind kind = call == side.parting ? Step::Kind::parting : Step::Kind::call;
+  if (call == side.call) kind = Step::Kind::fault;
+  return {
+      .kind = kind,
+      .label = call->group_number == 0U ? "init" : std::string(name_of(call->signature.op)),
+      .detail = describe_call(job, *call),
+      .sequence = call->sequence,
+      .excerpts = excerpts_of(job, call->stack, call == side.parting ? side.marks : std::vector<Mark>(), 3)};
+}
+
+Step end_of(const Job& job, const Side& side) {
+  if (side.call != nullptr) return {};
+  std::string label = "late";
+  if (side.speaker != nullptr && (side.speaker->left_at || side.speaker->fate.kind == Fate::Kind::finished))
+    label = "left";
+  if (side.speaker != nullptr && side.speaker->fate.kind == Fate::Kind::killed && !side.speaker->left_at)
+    label = "killed";
+  if (side.exception != nullptr) label = "raised";
+  return {.kind = Step::Kind::end,
+          .label = label,
+          .detail = side.action,
+          .excerpts = excerpts_of(job, side.stack, side.marks, 3)};
+}
+
+std::vector<Step> aligned_steps(const Job& job, const Fault& fault, std::size_t index) {
+  const Side& side = fault.sides[index];
+  const auto call_in = [&](const Column& column) -> const Call* {
+    if (index < 2) return index == 0 ? column.first : column.second;
+    return column.first != nullptr ? find_call(*side.speaker, *fault.stream, column.first->sequence)
+                                   : nullptr;
+  };
+  std::vector<Step> steps;
+  const std::size_t end = fault.columns.size();
+  for (std::size_t at = fault.parting_column - std::min(fault.parting_column, kCallsOfContext); at < end;
+       ++at) {
+    if (at == fault.parting_column + kCallsOfContext && at + kCallsOfContext + 1 < end) {
+      const std::size_t skipped = end - kCallsOfContext - at;
+      steps.push_back(
+          {.kind = Step::Kind::elided, .label = counted(static_cast<std::int64_t>(skipped), "call")});
+      at += skipped;
+    }
+    steps.push_back(step_of(job, side, call_in(fault.columns[at])));
+  }
+  if (side.call == nullptr && !steps.empty() && steps.back().kind == Step::Kind::gap) steps.pop_back();
+  if (side.call == nullptr) steps.push_back(end_of(job, side));
+  return steps;
+}
+
+std::vector<Step> latest_steps(const Job& job, const Side& side) {
+  std::vector<Step> steps;
+  if (side.speaker != nullptr) {
+    const std::vector<Call>& calls = side.speaker->calls;
+    const auto end = side.call != nullptr ? static_cast<std::size_t>(side.call - calls.data()) : calls.size();
+    for (std::size_t at = end - std::min(end, kCallsOfContext); at < end; ++at)
+      steps.push_back(step_of(job, side, &calls[at]));
+  }
+  steps.push_back(side.call != nullptr ? step_of(job, side, side.call) : end_of(job, side));
+  steps.insert(steps.begin(), kCallsOfContext + 1 - steps.size(), Step{});
+  return steps;
+}
+
+}  // namespace
+
+std::vector<Excerpt> excerpts_of(const Job& job, StackId stack, const std::vector<Mark>& marks,
+                                 std::size_t most) {
+  std::vector<const Frame*> frames = user_frames(job.stack(stack));
+  if (frames.empty() && !job.stack(stack).empty()) frames.push_back(&job.stack(stack).back());
+  const auto is_marked = [&](const Frame* frame) {
+    return std::ranges::count(marks, *frame, &Mark::frame) > 0;
+  };
+  const auto marked_callers =
+      frames.empty() ? 0
+                     : static_cast<std::size_t>(std::count_if(frames.begin() + 1, frames.end(), is_marked));
+
+  std::vector<Excerpt> excerpts;
+  std::size_t unmarked_left = most - std::min(most, marked_callers + 1);
+  for (const Frame* frame : frames) {
+    if (frame != frames.front() && !is_marked(frame)) {
+      // `main()` at the bottom of the script tells nothing.
+      const bool is_entry = frame == frames.back() && frame->function == "<module>" && frames.size() > 1 &&
+                            (*(frames.end() - 2))->function == "main";
+      if (unmarked_left == 0 || is_entry) continue;
+      --unmarked_left;
+    }
+    Excerpt& excerpt = excerpts.emplace_back(Excerpt{*frame, {}});
+    const SourceContext* source = job.source(*frame);
+    if (source == nullptr) continue;
+    std::map<int, SourceLine> lines = {{frame->line, {frame->line, source->text, ""}}};
+    for (const Mark& mark : marks) {
+      if (mark.frame == *frame) lines[mark.block.line] = {mark.block.line, mark.block.text, mark.label};
+    }
+    for (auto& entry : lines) excerpt.lines.push_back(std::move(entry.second));
+  }
+  return excerpts;
+}
+
+std::vector<Lane> lanes_of(const Job& job, const Fault& fault, const std::vector<std::size_t>& order) {
+  std::vector<Lane> lanes;
+  std::size_t width = 0;
+  for (const std::size_t index : order) {
+    const Side& side = fault.sides[index];
+    lanes.push_back(
+        {side.ranks, fault.columns.empty() ? latest_steps(job, side) : aligned_steps(job, fault, index)});
+    width = std::max(width, lanes.back().steps.size());
+  }
+  for (Lane& lane : lanes) lane.steps.resize(width);
+  return lanes;
+}
+
+}  // namespace lockstep::diagnosis

@@ -1,0 +1,294 @@
+// Finds the first rank to fail, and the cause of the errors that are only echoes.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "diagnose/errors.h"
+#include "diagnose/sides.h"
+
+namespace lockstep::diagnosis {
+namespace {
+
+using namespace std::chrono_literals;
+using Kind = Ending::Kind;
+
+struct Ended {
+  const Rank* rank;
+  Ending ending;
+};
+
+// In the order in which they ended.
+std::vector<Ended> ended_ranks(const Job& job) {
+  std::vector<Ended> ended;
+  for (const Rank& rank : job.ranks()) {
+    if (const Ending ending = ending_of(job, rank); ending.kind != Kind::none)
+      ended.push_back({&rank, ending});
+  }
+  std::ranges::stable_sort(ended, {}, [](const Ended& one) { return one.rank->fate.time; });
+  return ended;
+}
+
+Side side_of_failed(const Rank& rank, const Exception* exception) {
+  Side side{.ranks = {rank.rank}, .speaker = &rank, .exception = exception, .culprit = true};
+  side.action =
+      exception != nullptr ? "raised " + describe_exception(*exception) : describe_fate(rank, false);
+  side.stack = exception != nullptr ? exception->stack : rank.fate.stack;
+  if (side.stack == 0 && !rank.calls.empty()) {
+    side.stack = rank.calls.back().stack;
+    side.action += ", some time after a call made here";
+  }
+  return side;
+}
+
+std::string headline_of(const Side& failed, std::string_view who) {
+  if (failed.exception != nullptr)
+    return fmt::format("{} raised {}", who, describe_exception(*failed.exception));
+  return fmt::format("{} {}", who,
+                     describe_fate(*failed.speaker, failed.ranks.size() > 1 && who != "every rank"));
+}
+
+bool failed_alike(const Job& job, const Ended& a, const Ended& b) {
+  const Exception* first = a.ending.exception;
+  const Exception* second = b.ending.exception;
+  if (first != nullptr && second != nullptr) {
+    return first->type == second->type && job.place(first->stack) == job.place(second->stack);
+  }
+  return first == second && describe_fate(*a.rank, false) == describe_fate(*b.rank, false);
+}
+
+// The other ranks, where they wait or waited.
+void add_victims(const Job& job, Fault& fault) {
+  const Ranks culprits = fault.culprits();
+  std::vector<Side> victims;
+  Ranks echoes;
+  const Exception* echo = nullptr;
+  for (const Rank& rank : job.ranks()) {
+    if (std::ranges::binary_search(culprits, rank.rank)) continue;
+    if (const Ending ending = ending_of(job, rank); ending.kind == Kind::echo) {
+      echoes.push_back(rank.rank);
+      if (echo == nullptr) echo = ending.exception;
+    }
+    const Call* call = first_unanswered_call(job, rank);
+    if (call == nullptr) continue;
+    victims.push_back(side_of_call(job, rank, call));
+    victims.back().action.insert(0, "left waiting in ");
+    if (!fault.stream) {
+      fault.stream = call->stream;
+      fault.sequence = call->sequence;
+    }
+  }
+  for (Side& side : folded(std::move(victims))) fault.sides.push_back(std::move(side));
+  if (echo != nullptr) {
+    fault.notes.push_back(
+        fmt::format("the {} on {} is an effect of this, not a second fault", echo->type, name_ranks(echoes)));
+  }
+}
+
+Fault failure_fault(const Job& job, const std::vector<Ended>& failed) {
+  const Ended& first = failed.front();
+  Side side = side_of_failed(*first.rank, first.ending.exception);
+  Ranks later;
+  side.ranks.clear();
+  for (const Ended& other : failed)
+    (failed_alike(job, first, other) ? side.ranks : later).push_back(other.rank->rank);
+  side.ranks = sorted(std::move(side.ranks));
+
+  Fault fault{.verdict = Verdict::rank_failed, .time = first.rank->fate.time};
+  const bool everyone = side.ranks.size() == job.ranks().size() && job.ranks().size() > 1;
+  const ErrorKind kind = side.exception != nullptr ? classify(*side.exception) : ErrorKind::own;
+  if (everyone) fault.verdict = Verdict::error;
+  if (kind == ErrorKind::library_check) fault.verdict = Verdict::mismatch;
+  if (kind == ErrorKind::setup) fault.verdict = Verdict::setup;
+  side.culprit = !everyone && kind != ErrorKind::setup;
+  const bool all_seen = std::ssize(job.ranks()) == job.snapshot().job.world_size;
+  fault.summary = headline_of(side, everyone && all_seen ? "every rank" : name_ranks(side.ranks));
+  fault.sides.push_back(std::move(side));
+  if (!everyone) add_victims(job, fault);
+  if (!later.empty()) fault.notes.push_back(name_ranks(sorted(later)) + " failed later, in another way");
+  if (kind == ErrorKind::garbage) {
+    fault.notes.emplace_back(
+        "this error often comes of reading another call's bytes as a size. All the calls that Lockstep "
+        "checked "
+        "agree, so look for two that are alike in dtype and size, and differ in meaning");
+  }
+  return fault;
+}
+
+// A launcher or a scheduler ends all ranks within moments, and that is nobody's failure.
+bool all_killed_together(const Job& job, const std::vector<Ended>& ended) {
+  const auto is_plain_kill = [](const Ended& one) {
+    const Fate& fate = one.rank->fate;
+    return fate.kind == Fate::Kind::killed && !fate.out_of_memory &&
+           (fate.signal == SIGKILL || fate.signal == 0);
+  };
+  return ended.size() == job.ranks().size() && std::ranges::all_of(ended, is_plain_kill) &&
+         ended.back().rank->fate.time - ended.front().rank->fate.time < 1s;
+}
+
+// Exit statuses are also how scripts ask to be requeued.
+bool all_exited_on_purpose(const Job& job, const std::vector<Ended>& ended) {
+  return ended.size() == job.ranks().size() && std::ranges::all_of(ended, [&](const Ended& one) {
+           return one.rank->fate.kind == Fate::Kind::finished && one.ending.kind != Kind::echo &&
+                  one.rank->fate.status == ended.front().rank->fate.status;
+         });
+}
+
+// Whether some rank had been let down by this one's orderly leaving before this one failed.
+bool left_before_failing(const Job& job, const Rank& failed) {
+  if (!failed.left_at || *failed.left_at >= failed.fate.time) return false;
+  return std::ranges::any_of(job.ranks(), [&](const Rank& other) {
+    const Call* call = first_unanswered_call(job, other);
+    return call != nullptr && job.arrival(failed.rank, call->stream, call->sequence) == Arrival::never &&
+           std::ranges::count(job.stream(call->stream).members, failed.rank) > 0;
+  });
+}
+
+Fault unexplained_echo(const Job& job, const Ended& victim) {
+  Fault fault{.verdict = Verdict::infrastructure, .time = victim.rank->fate.time};
+  fault.sides.push_back(side_of_failed(*victim.rank, victim.ending.exception));
+  fault.sides[0].culprit = false;
+  const bool all_seen = std::ssize(job.ranks()) == job.snapshot().job.world_size;
+  if (!all_seen) fault.verdict = Verdict::stalled;
+  fault.summary = fmt::format(
+      "the backend failed on rank {}, and {}", victim.rank->rank,
+      all_seen ? "no rank was out of step" : "the cause may lie with a rank that Lockstep did not see");
+  return fault;
+}
+
+}  // namespace
+
+Detection find_failure(const Job& job, const Patience& patience) {
+  const std::vector<Ended> ended = ended_ranks(job);
+  std::vector<Ended> failed;
+  for (const Ended& one : ended) {
+    // What follows an interruption or an echo is the launcher's clearing up.
+    if (one.ending.kind == Kind::interrupted || one.ending.kind == Kind::echo) {
+      const auto is_near = [&](const Ended& other) {
+        return other.rank->fate.time - one.rank->fate.time < 100ms;
+      };
+      const auto next =
+          std::ranges::find_if(ended, [](const Ended& other) { return other.ending.kind == Kind::failed; });
+      // A death is timed when it is noticed, so its echo can seem to come just before it.
+      if (failed.empty() && (one.ending.kind == Kind::interrupted || next == ended.end() || !is_near(*next)))
+        return {};
+    } else if (one.ending.kind == Kind::failed && !left_before_failing(job, *one.rank)) {
+      failed.push_back(one);
+    }
+  }
+  if (failed.empty() || job.snapshot().interrupted || all_killed_together(job, ended) ||
+      all_exited_on_purpose(job, ended))
+    return {};
+  Fault fault = failure_fault(job, failed);
+  const bool settling = ended.size() < job.ranks().size() && job.age(fault.time) < patience.for_echoes;
+  return {std::move(fault), settling};
+}
+
+Fault missing_fault(const Job& job, StreamId stream, std::uint64_t sequence, const Ranks& gone) {
+  std::vector<Ended> failed;
+  for (const int number : gone) {
+    const Rank& rank = *job.rank(number);
+    const Ending ending = ending_of(job, rank);
+    const bool left_in_order = rank.left_at && (ending.kind == Kind::none || *rank.left_at < rank.fate.time);
+    const Exception* handled = rank.fate.exception ? &*rank.fate.exception : nullptr;
+    const bool caught_its_error = ending.kind == Kind::none || ending.kind == Kind::clean;
+    if (caught_its_error && handled != nullptr && classify(*handled) == ErrorKind::own) {
+      failed.push_back({&rank, {Kind::failed, handled}});
+    } else if (!left_in_order && (ending.kind == Kind::failed || ending.kind == Kind::interrupted)) {
+      failed.push_back({&rank, ending});
+    }
+  }
+  if (!failed.empty()) return failure_fault(job, failed);
+
+  Fault fault{.verdict = Verdict::missing, .stream = stream, .sequence = sequence};
+  std::vector<Side> waiting;
+  std::vector<Side> absent;
+  Ranks echoes;
+  for (const int member : job.stream(stream).members) {
+    if (job.arrival(member, stream, sequence) != Arrival::made) continue;
+    const Rank& rank = *job.rank(member);
+    waiting.push_back(side_of_call(job, rank, find_call(rank, stream, sequence)));
+    if (ending_of(job, rank).kind == Kind::echo) echoes.push_back(member);
+  }
+  for (const int number : gone) absent.push_back(side_of_gone(job, *job.rank(number), stream));
+
+  // Two sides, whatever small differences there are within each.
+  for (std::vector<Side>* group : {&waiting, &absent}) {
+    const Ranks all = ranks_of(*group);
+    std::vector<Side> alike = folded(std::move(*group));
+    Side& largest = *std::ranges::max_element(alike, {}, [](const Side& side) { return side.ranks.size(); });
+    if (alike.size() > 1) largest.details.push_back(fmt::format("shown for {}", name_ranks(largest.ranks)));
+    largest.ranks = all;
+    fault.sides.push_back(std::move(largest));
+  }
+  const Side& caller = fault.sides[0];
+  const Rank& leaver = *fault.sides[1].speaker;
+  fault.summary = fmt::format(
+      "{} called {}, but {} had {}", name_ranks(caller.ranks),
+      caller.call != nullptr ? name_of(caller.call->signature.op) : "a collective", name_ranks(gone),
+      leaver.fate.kind == Fate::Kind::finished && !leaver.left_at ? "finished" : "left the group");
+  if (!echoes.empty()) {
+    fault.notes.push_back(
+        fmt::format("the error on {} is an effect of this, not a second fault", name_ranks(sorted(echoes))));
+  }
+  return fault;
+}
+
+Detection find_cause_of_echoes(const Job& job, const Patience& patience) {
+  const std::vector<Ended> ended = ended_ranks(job);
+  const auto victim =
+      std::ranges::find_if(ended, [](const Ended& one) { return one.ending.kind == Kind::echo; });
+  if (victim == ended.end() || job.snapshot().interrupted) return {};
+  const Duration time = victim->rank->fate.time;
+  const bool may_wait = ended.size() < job.ranks().size() && job.age(time) < patience.for_echoes;
+
+  // A victim of a victim tells nothing new, so follow the chain to a rank that is neither.
+  const Rank* waiting = victim->rank;
+  for (std::size_t hops = 0; hops < job.ranks().size(); ++hops) {
+    const Call* call = first_unanswered_call(job, *waiting);
+    if (call == nullptr) break;
+    Ranks gone;
+    Ranks late;
+    const Rank* next = nullptr;
+    for (const int member : job.absent(call->stream, call->sequence)) {
+      const Rank* rank = job.rank(member);
+      const Kind kind = rank != nullptr ? ending_of(job, *rank).kind : Kind::none;
+      const bool ended_first = kind != Kind::none && (kind == Kind::clean || rank->fate.time <= time + 20ms);
+      const auto left = rank != nullptr ? job.gone_at(*rank, call->stream) : std::nullopt;
+      if (kind == Kind::echo) {
+        next = rank;
+      } else if ((left && *left <= time) || (ended_first && rank->fate.time <= time + 1s)) {
+        gone.push_back(member);
+      } else {
+        late.push_back(member);
+      }
+    }
+    if (!gone.empty()) {
+      // Those that are still on their way out belong with the gone.
+      Fault fault = missing_fault(job, call->stream, call->sequence, gone);
+      fault.time = time;
+      return {std::move(fault), may_wait && !late.empty()};
+    }
+    if (!late.empty()) {
+      std::vector<Side> sides;
+      for (const int member : job.stream(call->stream).members) {
+        if (job.arrival(member, call->stream, call->sequence) != Arrival::made) continue;
+        sides.push_back(
+            side_of_call(job, *job.rank(member), find_call(*job.rank(member), call->stream, call->sequence)));
+      }
+      Fault fault = stall_fault(job, std::move(sides), late, std::max(time - call->time, Duration{}));
+      fault.time = time;
+      fault.notes.push_back(
+          fmt::format("the backend gave up on rank {}, and that ended the job", victim->rank->rank));
+      // A rank's connections close a moment before its death is seen.
+      return {std::move(fault), may_wait};
+    }
+    if (next == nullptr) break;
+    waiting = next;
+  }
+  // A rank that is told to stop in the middle of a call has made that call.
+  if (ended.front().ending.kind == Kind::interrupted) return {};
+  return {unexplained_echo(job, *victim), may_wait};
+}
+
+}  // namespace lockstep::diagnosis

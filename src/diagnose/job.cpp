@@ -1,0 +1,94 @@
+#include "diagnose/job.h"
+
+#include <algorithm>
+
+#include "model/libraries.h"
+
+namespace lockstep::diagnosis {
+namespace {
+
+const Progress* progress_of(const Rank& rank, StreamId stream) {
+  const auto found = rank.progress.find(stream);
+  return found == rank.progress.end() ? nullptr : &found->second;
+}
+
+}  // namespace
+
+const Rank* Job::rank(int number) const {
+  const auto found = std::ranges::lower_bound(ranks(), number, {}, &Rank::rank);
+  return found != ranks().end() && found->rank == number ? &*found : nullptr;
+}
+
+const SourceContext* Job::source(const Frame& frame) const {
+  const auto found = snapshot_.source.find({frame.file, frame.line});
+  return found == snapshot_.source.end() ? nullptr : &found->second;
+}
+
+std::optional<Duration> Job::gone_at(const Rank& rank, StreamId id) const {
+  if (const Progress* group = progress_of(rank, group_of(id)); group != nullptr && group->closed_at) {
+    return group->closed_at;
+  }
+  if (rank.left_at) return rank.left_at;
+  return rank.fate.process_gone ? std::optional(rank.fate.time) : std::nullopt;
+}
+
+Arrival Job::arrival(int member, StreamId id, std::uint64_t sequence) const {
+  const Rank* seen = rank(member);
+  if (seen == nullptr) return Arrival::unknown;
+  const Progress* progress = progress_of(*seen, id);
+  if (progress == nullptr ? seen->forgot_streams : !is_reliable_at(*seen, id, sequence))
+    return Arrival::unknown;
+  if (progress != nullptr && progress->calls >= sequence) return Arrival::made;
+  return gone_at(*seen, id) ? Arrival::never : Arrival::not_yet;
+}
+
+Ranks Job::absent(StreamId id, std::uint64_t sequence) const {
+  Ranks found;
+  for (const int member : stream(id).members) {
+    if (arrival(member, id, sequence) != Arrival::made) found.push_back(member);
+  }
+  return sorted(std::move(found));
+}
+
+std::string Job::place(StackId id) const {
+  const auto frames = user_frames(stack(id));
+  if (frames.empty()) return {};
+  return frames[0]->file.substr(frames[0]->file.rfind('/') + 1) + ":" + std::to_string(frames[0]->line);
+}
+
+const Call* find_call(const Rank& rank, StreamId stream, std::uint64_t sequence) {
+  for (auto call = rank.calls.rbegin(); call != rank.calls.rend(); ++call) {
+    if (call->stream == stream && call->sequence <= sequence)
+      return call->sequence == sequence ? &*call : nullptr;
+  }
+  return nullptr;
+}
+
+History history_of(const Rank& rank, StreamId stream, std::uint64_t last) {
+  History history;
+  for (const Call& call : rank.calls) {
+    if (call.stream == stream && call.sequence >= 1 && call.sequence <= last) history.push_back(&call);
+  }
+  return history;
+}
+
+bool is_reliable_at(const Rank& rank, StreamId stream, std::uint64_t sequence) {
+  const Progress* progress = progress_of(rank, stream);
+  return progress == nullptr || !progress->unreliable_from || sequence < *progress->unreliable_from;
+}
+
+bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+std::string_view by_number(const Ranks& ranks, std::string_view one, std::string_view several) {
+  return ranks.size() == 1 ? one : several;
+}
+
+Ranks sorted(Ranks ranks) {
+  std::ranges::sort(ranks);
+  ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
+  return ranks;
+}
+
+}  // namespace lockstep::diagnosis

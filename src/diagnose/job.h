@@ -1,0 +1,66 @@
+// Questions about a Snapshot that all of diagnose asks.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model/snapshot.h"
+
+namespace lockstep::diagnosis {
+
+/// Whether a member has made a certain call.
+enum class Arrival : std::uint8_t {
+  made,
+  not_yet,
+  never,    ///< It has ended, or destroyed the group.
+  unknown,  ///< It is unseen, or its numbers cannot be trusted.
+};
+
+using History = std::vector<const Call*>;
+
+class Job {
+ public:
+  explicit Job(const Snapshot& snapshot) : snapshot_(snapshot) {}
+
+  const Snapshot& snapshot() const { return snapshot_; }
+  const std::vector<Rank>& ranks() const { return snapshot_.ranks; }
+  Duration age(Duration time) const { return snapshot_.now - time; }
+
+  /// Null if the rank is unseen.
+  const Rank* rank(int number) const;
+  const Stream& stream(StreamId id) const { return snapshot_.streams.at(id); }
+  /// A channel's group, or the stream itself.
+  StreamId group_of(StreamId id) const { return stream(id).channel ? stream(id).channel->group : id; }
+  const Stack& stack(StackId id) const { return snapshot_.stacks.at(id); }
+  /// Null if the source is not to be had.
+  const SourceContext* source(const Frame& frame) const;
+
+  Arrival arrival(int member, StreamId id, std::uint64_t sequence) const;
+  /// The members that have not made the call, or are not known to have.
+  Ranks absent(StreamId id, std::uint64_t sequence) const;
+  /// When the rank ended or destroyed the stream's group, whichever came first.
+  std::optional<Duration> gone_at(const Rank& rank, StreamId id) const;
+
+  /// "train.py:54" for the innermost of the user's frames, or empty.
+  std::string place(StackId id) const;
+
+ private:
+  const Snapshot& snapshot_;
+};
+
+/// Null if the rank has not made that call, or it is no longer recorded.
+const Call* find_call(const Rank& rank, StreamId stream, std::uint64_t sequence);
+
+/// The rank's recorded calls on the stream, from number 1 at the earliest up to `last`.
+History history_of(const Rank& rank, StreamId stream, std::uint64_t last);
+
+bool is_reliable_at(const Rank& rank, StreamId stream, std::uint64_t sequence);
+
+bool contains(std::string_view text, std::string_view part);
+
+/// The one form for a single rank, and the other for several.
+std::string_view by_number(const Ranks& ranks, std::string_view one, std::string_view several);
+
+Ranks sorted(Ranks ranks);
+
+}  // namespace lockstep::diagnosis

@@ -1,0 +1,144 @@
+// Where the sides parted, and who left the common path.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "diagnose/branches.h"
+#include "diagnose/sides.h"
+
+namespace lockstep::diagnosis {
+namespace {
+
+// Beyond these, sides are too many to read, and none is compared.
+constexpr std::size_t kMostSidesTraced = 8;
+
+void trim_to_common_start(History& a, History& b) {
+  if (a.empty() || b.empty()) return;
+  const std::uint64_t start = std::max(a.front()->sequence, b.front()->sequence);
+  for (History* history : {&a, &b})
+    std::erase_if(*history, [&](const Call* call) { return call->sequence < start; });
+}
+
+std::vector<Column> columns_by_number(const History& first, const History& second) {
+  std::vector<Column> columns(std::max(first.size(), second.size()));
+  for (std::size_t i = 0; i < first.size(); ++i) columns[i].first = first[i];
+  for (std::size_t i = 0; i < second.size(); ++i) columns[i].second = second[i];
+  return columns;
+}
+
+void find_parting(const Job& job, Sites& sites, Fault& fault, History first, History second) {
+  trim_to_common_start(first, second);
+  Side& a = fault.sides[0];
+  Side& b = fault.sides[1];
+  // Ranks that fail on one line have not shifted, unless it is a line that they come back to.
+  const bool same_line = a.call != nullptr && b.call != nullptr && sites.site(*a.call) == sites.site(*b.call);
+  Alignment alignment = align(sites, first, second);
+  const auto& parting = alignment.parting;
+  const auto shift_explains_it = [&] {
+    const auto both =
+        std::ranges::find_if(alignment.columns.rbegin(), alignment.columns.rend(),
+                             [](const Column& column) { return column.first && column.second; });
+    return compare_collectives(both->first->signature, both->second->signature) == Difference::none;
+  };
+  if (!parting || job.stream(*fault.stream).channel || (same_line && !shift_explains_it())) {
+    fault.columns = columns_by_number(first, second);
+    fault.parting_column = fault.columns.empty() ? 0 : fault.columns.size() - 1;
+    return;
+  }
+  a.parting = first[parting->first_index];
+  b.parting = second[parting->second_index];
+  fault.columns = std::move(alignment.columns);
+  fault.parting_column = parting->column;
+  fault.side_with_extra_calls = parting->first_has_extra ? 0 : 1;
+  if (parting->column == 0 && first.front()->sequence > 1) {
+    fault.notes.emplace_back("the record begins at this call, so the ranks may have parted earlier still");
+  }
+}
+
+History before_parting(History history, const Side& side) {
+  if (side.parting != nullptr)
+    std::erase_if(history, [&](const Call* call) { return call->sequence >= side.parting->sequence; });
+  return history;
+}
+
+void compare_with_earlier_passes(Sites& sites, const History& before, Side& side, const Side& other) {
+  const Call* expected = call_expected_at(sites, before, before.size());
+  if (expected == nullptr || side.parting == nullptr || sites.site(*expected) != sites.site(*side.parting))
+    return;
+  const bool same_line = other.parting != nullptr && sites.site(*other.parting) == sites.site(*side.parting);
+  side.as_on_earlier_passes =
+      !same_line || sites.site_and_signature(*expected) == sites.site_and_signature(*side.parting);
+}
+
+// Blames the sides that pass `test`, if that tells some from the others.
+template <typename Test>
+bool blame_if(std::vector<Side>& sides, Test test) {
+  const auto count = static_cast<std::size_t>(std::ranges::count_if(sides, test));
+  if (count == 0 || count == sides.size()) return false;
+  for (Side& side : sides) side.culprit = test(side);
+  return true;
+}
+
+// The order of the rules is the contract's.
+void choose_culprits(Fault& fault) {
+  std::vector<Side>& sides = fault.sides;
+  if (std::ranges::any_of(sides, &Side::culprit)) return;
+  if (blame_if(sides, [](const Side& side) { return !side.as_on_earlier_passes; })) return;
+  if (blame_if(sides, [](const Side& side) { return side.rank_condition.has_value(); })) return;
+  std::vector<std::size_t> sizes;
+  for (const Side& side : sides) sizes.push_back(side.ranks.size());
+  std::ranges::sort(sizes, std::greater());
+  if (sizes[0] > sizes[1] && blame_if(sides, [&](const Side& side) { return side.ranks.size() < sizes[0]; }))
+    return;
+  if (fault.verdict == Verdict::missing)
+    blame_if(sides, [](const Side& side) { return side.call == nullptr; });
+}
+
+}  // namespace
+
+void trace_origin(const Job& job, Fault& fault) {
+  if (fault.sides.size() < 2 ||
+      std::ranges::any_of(fault.sides, [](const Side& side) { return side.exception != nullptr; }))
+    return;
+  for (Side& side : fault.sides) side.parting = side.call;
+
+  Sites sites(job);
+  const std::size_t traced = std::min(fault.sides.size(), kMostSidesTraced);
+  std::vector<History> histories(traced);
+  for (std::size_t i = 0; i < traced; ++i) {
+    const Side& side = fault.sides[i];
+    if (fault.stream) {
+      histories[i] = history_of(*side.speaker, *fault.stream, fault.sequence);
+    } else if (side.call != nullptr) {
+      // With no one stream at fault, what matters is the order of calls over all of them.
+      for (const Call* call = side.speaker->calls.data(); call < side.call; ++call)
+        histories[i].push_back(call);
+      histories[i].push_back(side.call);
+    }
+  }
+  if (fault.stream) find_parting(job, sites, fault, histories[0], histories[1]);
+
+  const auto opponent = [&](std::size_t i) -> const Side& { return fault.sides[i == 0 ? 1 : 0]; };
+  for (std::size_t i = 0; i < traced; ++i) {
+    if (fault.stream) {
+      histories[i] = before_parting(std::move(histories[i]), fault.sides[i]);
+    } else if (!histories[i].empty()) {
+      histories[i].pop_back();
+    }
+    compare_with_earlier_passes(sites, histories[i], fault.sides[i], opponent(i));
+  }
+  // Where each rank has always gone its own way, habit tells nothing.
+  if (std::ranges::all_of(fault.sides, &Side::as_on_earlier_passes)) {
+    for (Side& side : fault.sides) side.as_on_earlier_passes = false;
+  }
+  for (std::size_t i = 0; i < traced; ++i)
+    read_branches(job, sites, histories[i], fault.sides[i], opponent(i));
+
+  const bool has_one_cause = fault.verdict != Verdict::deadlock || fault.sides.size() == 2;
+  const bool is_exchange = fault.sides[0].call != nullptr && fault.sides[1].call != nullptr &&
+                           fault.sides[0].call->signature.op == Op::all_to_all &&
+                           fault.difference != Difference::op;
+  if (has_one_cause && !is_exchange) choose_culprits(fault);
+}
+
+}  // namespace lockstep::diagnosis

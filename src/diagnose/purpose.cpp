@@ -1,0 +1,114 @@
+#include "diagnose/purpose.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "diagnose/job.h"
+#include "model/libraries.h"
+
+namespace lockstep::diagnosis {
+namespace {
+
+struct Pattern {
+  std::string_view file;      // Part of the path.
+  std::string_view function;  // Part of the name; empty for any.
+  Op op;                      // unknown for any.
+  Explained meaning;
+};
+
+constexpr Op kAny = Op::unknown;
+using enum Purpose;
+
+// The first row that matches any frame wins.
+constexpr auto kPatterns = std::to_array<Pattern>({
+    {"/algorithms/join.py", "__exit__", kAny, {ddp_join, "shadowing the other ranks under Join"}},
+    {"/distributed/utils.py",
+     "_verify_param_shape",
+     kAny,
+     {ddp_parameter_check, "in DistributedDataParallel's parameter check"}},
+    {"/parallel/distributed.py",
+     "_sync_buffers",
+     kAny,
+     {ddp_buffers, "DDP sharing its buffers before a forward pass"}},
+    {"/parallel/distributed.py",
+     "_sync_module_buffers",
+     kAny,
+     {ddp_buffers, "DDP sharing its buffers before a forward pass"}},
+    {"/distributed/utils.py",
+     "_sync_module_states",
+     kAny,
+     {ddp_initial_sync, "DDP copying rank 0's weights"}},
+    {"/parallel/distributed.py",
+     "_pre_forward",
+     Op::broadcast,
+     {ddp_bucket_order, "DDP agreeing on its buckets after the first step"}},
+    {"/distributed/checkpoint/", "", kAny, {checkpoint, "part of a distributed checkpoint"}},
+    {"/fsdp/_state_dict_utils.py", "", kAny, {checkpoint, "FSDP gathering weights for state_dict()"}},
+    {"/deepspeed/runtime/engine.py", "save_", kAny, {checkpoint, "part of DeepSpeed's checkpoint"}},
+    {"/accelerate/accelerator.py", "save_state", kAny, {checkpoint, "part of Accelerate's save_state()"}},
+    {"/accelerate/accelerator.py",
+     "get_state_dict",
+     kAny,
+     {checkpoint, "part of Accelerate's get_state_dict()"}},
+    {"/trainer/trainer.py", "save_checkpoint", kAny, {checkpoint, "part of Lightning's save_checkpoint()"}},
+    {"/callbacks/model_checkpoint.py", "", kAny, {checkpoint, "in Lightning's ModelCheckpoint"}},
+    {"/transformers/trainer.py", "save_model", kAny, {checkpoint, "part of Trainer's save_model()"}},
+    {"/torch/distributed/",
+     "consolidate_state_dict",
+     kAny,
+     {checkpoint, "collecting the optimizer's sharded state"}},
+    {"/distributed/fsdp/", "", Op::all_gather, {sharded_weights, "an FSDP weight gather"}},
+    {"/distributed/fsdp/", "", Op::reduce_scatter, {sharded_gradients, "an FSDP gradient reduction"}},
+    {"/distributed/fsdp/", "reduce", Op::all_reduce, {sharded_gradients, "an FSDP gradient reduction"}},
+    {"/zero/partition_parameters.py", "", Op::all_gather, {sharded_weights, "a ZeRO-3 weight gather"}},
+    {"/deepspeed/runtime/zero/", "reduce", kAny, {sharded_gradients, "a ZeRO gradient reduction"}},
+    {"/nn/modules/_functions.py", "", kAny, {batch_norm, "SyncBatchNorm's statistics"}},
+    {"/logger_connector/result.py", "", kAny, {logged_metric, "for a metric logged with sync_dist=True"}},
+    {"/torchmetrics/metric.py", "sync", kAny, {logged_metric, "for a torchmetrics compute()"}},
+    {"/accelerate/utils/operations.py",
+     "pad_across_processes",
+     kAny,
+     {shape_exchange, "pad_across_processes() exchanging shapes"}},
+    {"/accelerate/state.py", "_goes_first", kAny, {main_first, "in main_process_first()"}},
+    {"/transformers/training_args.py", "main_process_first", kAny, {main_first, "in main_process_first()"}},
+    {"/accelerate/state.py", "wait_for_everyone", kAny, {unknown, "in wait_for_everyone()"}},
+    {"/distributed_c10d.py", "broadcast_object_list", kAny, {objects, "part of broadcast_object_list()"}},
+    {"/distributed_c10d.py", "all_gather_object", kAny, {objects, "part of all_gather_object()"}},
+    {"/distributed_c10d.py", "gather_object", kAny, {objects, "part of gather_object()"}},
+    {"/distributed_c10d.py", "scatter_object_list", kAny, {objects, "part of scatter_object_list()"}},
+    {"/ddp_comm_hooks/", "", kAny, {ddp_gradients, "a DDP gradient bucket"}},
+});
+
+}  // namespace
+
+Explained purpose_of(const Stack& stack, const Call& call) {
+  for (const Pattern& pattern : kPatterns) {
+    const auto matches = [&](const Frame& frame) {
+      return contains(frame.file, pattern.file) && contains(frame.function, pattern.function);
+    };
+    if ((pattern.op == kAny || pattern.op == call.signature.op) && std::ranges::any_of(stack, matches)) {
+      return pattern.meaning;
+    }
+  }
+  // DDP's reducer is C++, so its calls have no frame beyond autograd's.
+  if (call.signature.op == Op::all_reduce && !stack.empty() &&
+      contains(stack.back().file, "/torch/autograd/")) {
+    if (call.signature.dtype == Dtype::int32) return {ddp_gradients, "DDP's search for unused parameters"};
+    return {ddp_gradients, "a DDP gradient bucket"};
+  }
+  return {};
+}
+
+std::string library_call_of(const Stack& stack) {
+  const auto own = user_frames(stack);
+  if (own.empty() || own[0] == &stack.back()) return {};
+  const Frame& called = *(own[0] + 1);
+  const std::string_view library = library_of(called.file);
+  if (library != "python") return fmt::format("{}'s {}()", library, called.function);
+  const std::string_view file = std::string_view(called.file).substr(called.file.rfind('/') + 1);
+  return fmt::format("{}() of {}", called.function, file);
+}
+
+}  // namespace lockstep::diagnosis

@@ -1,0 +1,179 @@
+#include "diagnose/sides.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <csignal>
+#include <map>
+
+#include "diagnose/purpose.h"
+
+namespace lockstep::diagnosis {
+namespace {
+
+std::string name_signal(int number) {
+  static const std::map<int, std::string_view> kNames = {
+      {SIGHUP, "SIGHUP"},   {SIGINT, "SIGINT"},   {SIGQUIT, "SIGQUIT"}, {SIGILL, "SIGILL"},
+      {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},   {SIGFPE, "SIGFPE"},   {SIGKILL, "SIGKILL"},
+      {SIGUSR1, "SIGUSR1"}, {SIGSEGV, "SIGSEGV"}, {SIGUSR2, "SIGUSR2"}, {SIGPIPE, "SIGPIPE"},
+      {SIGALRM, "SIGALRM"}, {SIGTERM, "SIGTERM"}, {SIGXCPU, "SIGXCPU"}};
+  if (number == 0) return "a signal";
+  const auto found = kNames.find(number);
+  return found == kNames.end() ? fmt::format("signal {}", number) : std::string(found->second);
+}
+
+std::string_view name_activity(Activity activity) {
+  switch (activity) {
+    case Activity::computing:
+      return "computing";
+    case Activity::sleeping:
+      return "sleeping";
+    case Activity::reading:
+      return "reading or writing";
+    case Activity::stopped:
+      return "stopped by a signal";
+    case Activity::debugged:
+      return "stopped in a debugger";
+    case Activity::dead:
+      return "dead";
+    case Activity::unknown:
+      break;
+  }
+  return "alive";
+}
+
+std::string describe_data_workers(const Rank& rank) {
+  std::map<Activity, int> counts;
+  for (const Activity worker : rank.data_workers) ++counts[worker];
+  std::vector<std::string> parts;
+  parts.reserve(counts.size());
+  for (const auto& [activity, count] : counts)
+    parts.push_back(fmt::format("{} {}", count, name_activity(activity)));
+  return fmt::format("data workers of rank {}: {}", rank.rank, listed(parts));
+}
+
+}  // namespace
+
+std::string describe_call(const Job& job, const Call& call) {
+  if (call.signature.op == Op::new_group) {
+    if (call.group_number == 0U) return "init_process_group";
+    return "new_group of " + name_ranks(sorted(call.group_members));
+  }
+  const std::string_view purpose = purpose_of(job.stack(call.stack), call).words;
+  return purpose.empty() ? describe(call.signature)
+                         : fmt::format("{}, {}", describe(call.signature), purpose);
+}
+
+std::string describe_exception(const Exception& exception) {
+  constexpr std::size_t kLongest = 200;
+  std::string_view message = exception.message;
+  message.remove_prefix(std::min(message.find_first_not_of(" \n"), message.size()));
+  message = message.substr(0, message.find('\n'));
+  if (message.empty()) return exception.type;
+  if (message.size() <= kLongest) return fmt::format("{}: {}", exception.type, message);
+  std::size_t cut = kLongest;
+  while (cut > 0 && (static_cast<unsigned char>(message[cut]) & 0xc0U) == 0x80U) --cut;
+  return fmt::format("{}: {}...", exception.type, message.substr(0, cut));
+}
+
+std::string describe_fate(const Rank& rank, bool several) {
+  const Fate& fate = rank.fate;
+  switch (fate.kind) {
+    case Fate::Kind::raised:
+      return fate.exception ? "raised " + describe_exception(*fate.exception) : "raised an exception";
+    case Fate::Kind::killed:
+      return fmt::format("{} killed by {}", several ? "were" : "was",
+                         fate.out_of_memory ? "the kernel for lack of memory" : name_signal(fate.signal));
+    case Fate::Kind::finished:
+      if (fate.status != 0) return fmt::format("exited with status {}", fate.status);
+      return "finished";
+    case Fate::Kind::running:
+      break;
+  }
+  return "destroyed the group";
+}
+
+std::string describe_activity(Activity activity, bool several) {
+  return fmt::format("{} {}", several ? "are" : "is", name_activity(activity));
+}
+
+const Thread* main_thread(const Rank& rank) {
+  return rank.threads.empty() ? nullptr : &rank.threads.front();
+}
+
+Side side_of_call(const Job& job, const Rank& rank, const Call* call) {
+  return {.ranks = {rank.rank},
+          .speaker = &rank,
+          .call = call,
+          .stack = call != nullptr ? call->stack : 0,
+          .action = call != nullptr ? describe_call(job, *call) : "a call that is no longer recorded"};
+}
+
+Side side_of_gone(const Job& job, const Rank& rank, StreamId stream) {
+  Side side{.ranks = {rank.rank}, .speaker = &rank, .stack = rank.fate.stack};
+  const auto group = rank.progress.find(job.group_of(stream));
+  const bool destroyed = rank.left_at || (group != rank.progress.end() && group->second.closed_at);
+  if (destroyed && group != rank.progress.end()) side.stack = group->second.closed_by;
+  const auto own = rank.progress.find(stream);
+  const std::uint64_t calls = own == rank.progress.end() ? 0 : own->second.calls;
+  side.action =
+      fmt::format("{} {}", destroyed ? "destroyed the group" : describe_fate(rank, false),
+                  calls == 0 ? "without any such call"
+                             : fmt::format("after call {}", with_commas(static_cast<std::int64_t>(calls))));
+  if (const Call* last = find_call(rank, stream, calls); side.stack == 0 && last != nullptr && calls > 0) {
+    side.stack = last->stack;
+    side.action += ", which was made here";
+  }
+  return side;
+}
+
+Side side_of_live(const Job& job, const Rank& rank) {
+  Side side{.ranks = {rank.rank}, .speaker = &rank};
+  const Thread* thread = main_thread(rank);
+  const bool halted = rank.activity == Activity::stopped || rank.activity == Activity::debugged;
+  side.action = name_activity(halted || thread == nullptr ? rank.activity : thread->activity);
+  if (rank.tearing_down) side.action = "destroying its groups";
+  if (thread != nullptr && thread->stack != 0) {
+    side.stack = thread->stack;
+    const Stack& stack = job.stack(side.stack);
+    if (const std::string inside = library_call_of(stack); !inside.empty()) side.action += ", in " + inside;
+    if (!rank.threads_complete) side.action += " (when it last answered)";
+  } else if (!rank.calls.empty()) {
+    side.stack = rank.calls.back().stack;
+    side.action += "; its stack cannot be read, and its last call was made here";
+  }
+  if (!rank.data_workers.empty()) side.details.push_back(describe_data_workers(rank));
+  return side;
+}
+
+std::vector<Side> folded(std::vector<Side> sides) {
+  std::vector<Side> merged;
+  std::map<std::pair<StackId, std::string>, std::size_t> index;
+  for (Side& side : sides) {
+    const auto [entry, is_new] = index.try_emplace({side.stack, side.action}, merged.size());
+    if (is_new) {
+      merged.push_back(std::move(side));
+    } else {
+      Ranks& ranks = merged[entry->second].ranks;
+      ranks.insert(ranks.end(), side.ranks.begin(), side.ranks.end());
+    }
+  }
+  for (Side& side : merged) side.ranks = sorted(std::move(side.ranks));
+  return merged;
+}
+
+Ranks ranks_of(const std::vector<Side>& sides) {
+  Ranks ranks;
+  for (const Side& side : sides) ranks.insert(ranks.end(), side.ranks.begin(), side.ranks.end());
+  return sorted(std::move(ranks));
+}
+
+Ranks Fault::culprits() const {
+  Ranks ranks;
+  for (const Side& side : sides) {
+    if (side.culprit) ranks.insert(ranks.end(), side.ranks.begin(), side.ranks.end());
+  }
+  return sorted(std::move(ranks));
+}
+
+}  // namespace lockstep::diagnosis

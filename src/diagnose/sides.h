@@ -1,0 +1,36 @@
+// Folds ranks into Sides, and puts into words what each did.
+#pragma once
+
+#include "diagnose/fault.h"
+
+namespace lockstep::diagnosis {
+
+/// "all_reduce of 9 x float32, a DDP gradient bucket".
+std::string describe_call(const Job& job, const Call& call);
+
+/// "IndexError: Target 7 is out of bounds.", from the first line of the message.
+std::string describe_exception(const Exception& exception);
+
+/// "raised IndexError: ...", "was killed by SIGKILL", "finished".
+std::string describe_fate(const Rank& rank, bool several);
+
+/// "is sleeping", "are computing".
+std::string describe_activity(Activity activity, bool several);
+
+/// The thread that speaks for a rank, or null if none is known.
+const Thread* main_thread(const Rank& rank);
+
+Side side_of_call(const Job& job, const Rank& rank, const Call* call);
+
+/// A rank that has ended or left, without the call on `stream` that others made.
+Side side_of_gone(const Job& job, const Rank& rank, StreamId stream);
+
+/// A live rank, where it is now.
+Side side_of_live(const Job& job, const Rank& rank);
+
+/// Merges the sides with the same action and stack, keeping their order.
+std::vector<Side> folded(std::vector<Side> sides);
+
+Ranks ranks_of(const std::vector<Side>& sides);
+
+}  // namespace lockstep::diagnosis

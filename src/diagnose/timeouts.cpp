@@ -1,0 +1,66 @@
+#include "diagnose/timeouts.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace lockstep::diagnosis {
+namespace {
+
+using Source = Stream::TimeoutSource;
+
+std::string at_place(const Job& job, StackId stack) {
+  const std::string place = job.place(stack);
+  return place.empty() ? "" : " at " + place;
+}
+
+std::string who_set(const Job& job, const Stream& group) {
+  const std::string timeout = name_duration(*group.timeout);
+  const std::string at = at_place(job, group.timeout_set_at);
+  if (group.timeout_source == Source::lockstep) return fmt::format("{}, set by --timeout", timeout);
+  if (group.timeout_source == Source::script) return fmt::format("{}, set{}", timeout, at);
+  return fmt::format("torch's default of {}, from its making{}", timeout, at);
+}
+
+}  // namespace
+
+std::string describe_group(const Stream& group) {
+  constexpr std::size_t kMostListed = 4;
+  const bool lists_members = group.label != "default" && group.members.size() <= kMostListed;
+  std::string text = fmt::format(
+      "group \"{}\" ({}, {}", group.label,
+      lists_members ? name_ranks(sorted(group.members)) : counted(std::ssize(group.members), "rank"),
+      group.backend);
+  return text + (group.timeout ? fmt::format(", timeout {})", name_duration(*group.timeout)) : ")");
+}
+
+std::vector<std::string> notes_on_timeouts(const Job& job, std::optional<StreamId> stream, bool always) {
+  if (!stream) return {};
+  const Stream& group = job.stream(job.group_of(*stream));
+  if (!group.timeout) return {};
+  const std::string effective = who_set(job, group);
+  if (group.timeout_source != Source::lockstep) {
+    for (const Rank& rank : job.ranks()) {
+      for (const IgnoredTimeout& ignored : rank.ignored_timeouts) {
+        if (ignored.timeout == *group.timeout) continue;
+        return {fmt::format(
+            "the timeout of {} given to {}{} was ignored, because the default group existed already. This "
+            "group's is {}; `--timeout` sets every group's",
+            name_duration(ignored.timeout), ignored.given_to, at_place(job, ignored.stack), effective)};
+      }
+    }
+    const auto& streams = job.snapshot().streams;
+    const auto world = std::ranges::find(streams, "default", &Stream::label);
+    if (world != streams.end() && group.timeout_source == Source::torch_default &&
+        world->timeout_source == Source::script && world->timeout && world->timeout != group.timeout) {
+      return {fmt::format(
+          "the timeout of {} set{} is ignored by this group, because new groups do not inherit it. This "
+          "group's is {}; `--timeout` sets every group's",
+          name_duration(*world->timeout), at_place(job, world->timeout_set_at), effective)};
+    }
+  }
+  if (!always) return {};
+  return {"this group's timeout is " + effective};
+}
+
+}  // namespace lockstep::diagnosis

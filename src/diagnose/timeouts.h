@@ -1,0 +1,15 @@
+// Which timeout a group really has, and why it may not be the one that was asked for.
+#pragma once
+
+#include "diagnose/job.h"
+
+namespace lockstep::diagnosis {
+
+/// `group "default" (4 ranks, nccl, timeout 10m)`.
+std::string describe_group(const Stream& group);
+
+/// Requested timeouts that do not apply to this stream's group. With `always`, also who set the one that
+/// does.
+std::vector<std::string> notes_on_timeouts(const Job& job, std::optional<StreamId> stream, bool always);
+
+}  // namespace lockstep::diagnosis

@@ -1,0 +1,290 @@
+#include "diagnose/waits.h"
+
+#include <algorithm>
+#include <deque>
+#include <set>
+
+#include "model/libraries.h"
+
+namespace lockstep::diagnosis {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Conservative: false wherever some algorithm or buffer lets the call end without that member.
+bool call_needs(const Stream& stream, const Call& call, int self, int member) {
+  const Signature& signature = call.signature;
+  if (signature.count == 0 && signature.op != Op::all_to_all) return false;
+  const bool pair_of_blocking_ranks = !stream.queued && stream.members.size() == 2;
+  switch (signature.op) {
+    case Op::send:
+      return !stream.queued;
+    case Op::broadcast:
+    case Op::scatter:
+      return member == signature.root || pair_of_blocking_ranks;
+    case Op::gather:
+    case Op::reduce:
+      return self == signature.root || pair_of_blocking_ranks;
+    case Op::all_to_all: {
+      const auto index =
+          static_cast<std::size_t>(std::ranges::find(stream.members, member) - stream.members.begin());
+      if (call.receives.size() == 1) return call.receives[0] > 0;
+      return index < call.receives.size() && call.receives[index] > 0;
+    }
+    default:
+      return true;
+  }
+}
+
+// One device queue of one rank: its calls in order, and the points at which it waits for a call to end.
+struct Queue {
+  struct Step {
+    const Call* call;
+    bool is_gate;
+  };
+  const Rank* rank;
+  std::deque<Step> steps;
+};
+
+std::vector<Queue> queues_of(const Job& job, const Rank& rank) {
+  std::multimap<std::pair<std::uint64_t, bool>, std::pair<std::uint8_t, Queue::Step>> in_order;
+  for (const Call& call : rank.calls) {
+    if (call.sequence == 0 || !job.stream(call.stream).queued || call.state == CallState::held) continue;
+    in_order.insert({{call.position, true}, {call.queue, {&call, false}}});
+    if (call.awaited) {
+      in_order.insert({{call.awaited->position, false}, {call.awaited->queue, {&call, true}}});
+    } else if (call.in_backward) {
+      // DDP waits on a future, which nobody sees, some time before the next step.
+      in_order.insert({{UINT64_MAX, false}, {call.queue, {&call, true}}});
+    }
+  }
+  std::map<std::uint8_t, Queue> queues;
+  for (const auto& entry : in_order) {
+    const auto& [number, step] = entry.second;
+    if (number == Call::kUnknownQueue && step.is_gate) continue;
+    queues.try_emplace(number, Queue{&rank, {}}).first->second.steps.push_back(step);
+  }
+  std::vector<Queue> all;
+  all.reserve(queues.size());
+  for (auto& entry : queues) all.push_back(std::move(entry.second));
+  return all;
+}
+
+bool is_in_torchs_wait(const Stack& stack) {
+  if (stack.empty() || library_of(stack.back().file) != "torch") return false;
+  const std::string& function = stack.back().function;
+  return contains(function, "wait") || function == "__call__" || function == "synchronize";
+}
+
+bool is_relevant(const Thread& thread) {
+  return !thread.daemon || thread.has_communicated;
+}
+
+// Then all of its next queued calls will line up behind the one that waits.
+bool has_one_thread_and_one_queue(const Job& job, const Rank& rank) {
+  std::set<std::uint8_t> queues;
+  for (const Call& call : rank.calls) {
+    if (call.sequence != 0 && job.stream(call.stream).queued) queues.insert(call.queue);
+  }
+  return queues.size() == 1 && std::ranges::count_if(rank.threads, is_relevant) == 1 &&
+         std::ranges::find_if(rank.threads, is_relevant)->still_for >= 1s;
+}
+
+}  // namespace
+
+WaitGraph::WaitGraph(const Job& job) : job_(job) {
+  run_device_queues();
+  for (const Rank& rank : job.ranks()) {
+    if (!rank.fate.process_gone) add_thread_waits(rank);
+  }
+  for (std::size_t index = 0; index < waits_.size(); ++index)
+    waits_by_rank_.emplace(waits_[index].rank->rank, index);
+}
+
+// Nothing says when a queued call ends, so run the queues on paper, as far as they could possibly get.
+void WaitGraph::run_device_queues() {
+  std::vector<Queue> queues;
+  std::map<std::pair<int, StreamId>, std::set<std::uint64_t>> unstarted;
+  for (const Rank& rank : job_.ranks()) {
+    for (Queue& queue : queues_of(job_, rank)) {
+      for (const Queue::Step& step : queue.steps) {
+        if (!step.is_gate) unstarted[{rank.rank, step.call->stream}].insert(step.call->sequence);
+      }
+      queues.push_back(std::move(queue));
+    }
+  }
+  // How many of a call's members, in order, are known to have started it.
+  std::map<CallName, std::size_t> members_started;
+  const auto has_started = [&](int member, const Call& call) {
+    const Arrival arrival = job_.arrival(member, call.stream, call.sequence);
+    const auto waiting = unstarted.find({member, call.stream});
+    return arrival == Arrival::unknown ||
+           (arrival == Arrival::made &&
+            (waiting == unstarted.end() || !waiting->second.contains(call.sequence)));
+  };
+  const auto can_end = [&](const Rank& rank, const Call& call) {
+    const Stream& stream = job_.stream(call.stream);
+    if (call.state == CallState::failed || !is_reliable_at(rank, call.stream, call.sequence)) return true;
+    std::size_t& started = members_started[{call.stream, call.sequence}];
+    while (started < stream.members.size() && has_started(stream.members[started], call)) ++started;
+    return std::all_of(stream.members.begin() + static_cast<std::ptrdiff_t>(started), stream.members.end(),
+                       [&](int member) {
+                         return has_started(member, call) || !call_needs(stream, call, rank.rank, member);
+                       });
+  };
+  for (bool moved = true; moved;) {
+    moved = false;
+    for (Queue& queue : queues) {
+      for (; !queue.steps.empty(); queue.steps.pop_front(), moved = true) {
+        const Queue::Step& step = queue.steps.front();
+        if (step.is_gate && !can_end(*queue.rank, *step.call)) break;
+        if (!step.is_gate) unstarted[{queue.rank->rank, step.call->stream}].erase(step.call->sequence);
+      }
+    }
+  }
+  for (const auto& [key, calls] : unstarted) {
+    if (!calls.empty()) first_unstarted_[key] = *calls.begin();
+  }
+  for (const Queue& queue : queues) {
+    if (queue.steps.empty() || queue.rank->fate.process_gone) continue;
+    const Call& call = *queue.steps.front().call;
+    waits_.push_back({Wait::Kind::device, queue.rank, nullptr, &call, call.stream, call.sequence, call.time});
+  }
+}
+
+void WaitGraph::add_thread_waits(const Rank& rank) {
+  // The latest collectives that some member has yet to start, earliest first.
+  constexpr std::size_t kLookBack = 256;
+  std::vector<const Call*> open;
+  for (std::size_t i = rank.calls.size() - std::min(kLookBack, rank.calls.size()); i < rank.calls.size();
+       ++i) {
+    const Call& call = rank.calls[i];
+    if (call.sequence == 0 || call.state != CallState::sent ||
+        !is_reliable_at(rank, call.stream, call.sequence))
+      continue;
+    if (is_point_to_point(call.signature.op) && !call.awaited) continue;
+    const Ranks& awaited = awaited_by({.stream = call.stream, .sequence = call.sequence});
+    const bool is_last = i + 1 == rank.calls.size();
+    const auto is_known = [&](int member) {
+      return job_.arrival(member, call.stream, call.sequence) != Arrival::unknown;
+    };
+    // The last call may also be held up by a member that made it and then stopped, or by an unseen one.
+    if (std::ranges::any_of(awaited, is_known) || (is_last && !job_.stream(call.stream).queued))
+      open.push_back(&call);
+  }
+
+  for (const Thread& thread : rank.threads) {
+    if (const auto& wait = thread.wait) {
+      if (!is_reliable_at(rank, wait->stream, wait->sequence)) continue;
+      waits_.push_back({wait->bounded ? Wait::Kind::implied : Wait::Kind::thread, &rank, &thread,
+                        find_call(rank, wait->stream, wait->sequence), wait->stream, wait->sequence,
+                        wait->since});
+      continue;
+    }
+    if (open.empty() || thread.stack == 0 || thread.still_for < 200ms || !rank.threads_complete) continue;
+    const auto add = [&](Wait::Kind kind, const Call* call) {
+      waits_.push_back({kind, &rank, &thread, call, call->stream, call->sequence, call->time});
+    };
+    // DDP waits in C++, out of sight. But its thread is then asleep, on the very line that made the call.
+    const auto own = std::ranges::find(open, thread.stack, &Call::stack);
+    const auto awaited =
+        std::ranges::find_if(open, [](const Call* call) { return call->awaited.has_value(); });
+    if (thread.activity == Activity::sleeping && own != open.end()) {
+      add(Wait::Kind::thread, *own);
+    } else if (thread.activity == Activity::sleeping && is_in_torchs_wait(job_.stack(thread.stack))) {
+      add(Wait::Kind::implied, open.front());
+    } else if (awaited != open.end() && !thread.daemon) {
+      add(Wait::Kind::implied, *awaited);
+    }
+  }
+}
+
+std::vector<const Wait*> WaitGraph::waits_of(int rank) const {
+  std::vector<const Wait*> found;
+  for (auto [entry, end] = waits_by_rank_.equal_range(rank); entry != end; ++entry)
+    found.push_back(&waits_[entry->second]);
+  return found;
+}
+
+const Ranks& WaitGraph::awaited_by(const Wait& wait) const {
+  const auto [entry, is_new] = awaited_.try_emplace({wait.stream, wait.sequence});
+  if (!is_new) return entry->second;
+  for (const int member : job_.stream(wait.stream).members) {
+    const auto unstarted = first_unstarted_.find({member, wait.stream});
+    if (job_.arrival(member, wait.stream, wait.sequence) != Arrival::made ||
+        (unstarted != first_unstarted_.end() && unstarted->second <= wait.sequence)) {
+      entry->second.push_back(member);
+    }
+  }
+  return entry->second = sorted(std::move(entry->second));
+}
+
+bool WaitGraph::needs(const Wait& wait, int member) const {
+  return wait.call != nullptr && call_needs(job_.stream(wait.stream), *wait.call, wait.rank->rank, member);
+}
+
+bool WaitGraph::is_stuck_for(const Wait& wait, int member, Question question,
+                             const std::map<const Wait*, int>& hopeless) const {
+  const Arrival arrival = job_.arrival(member, wait.stream, wait.sequence);
+  if (arrival == Arrival::unknown) return false;
+  const Rank& rank = *job_.rank(member);
+  const std::vector<const Wait*> waits = waits_of(member);
+  const auto is_hopeless = [&](const Wait* one) { return hopeless.contains(one); };
+  if (question == Question::trapped) {
+    return arrival == Arrival::never || rank.fate.kind == Fate::Kind::raised ||
+           std::ranges::any_of(waits,
+                               [&](const Wait* one) { return one->holds_up_rank() && is_hopeless(one); });
+  }
+  if (arrival == Arrival::never) return false;
+
+  std::vector<const Wait*> on_device;
+  std::ranges::copy_if(waits, std::back_inserter(on_device),
+                       [](auto* one) { return one->kind == Wait::Kind::device; });
+  const bool device_is_stuck = !on_device.empty() && std::ranges::all_of(on_device, is_hopeless);
+  if (arrival == Arrival::made) return device_is_stuck;
+  if (!rank.threads_complete) return false;
+  if (device_is_stuck && job_.stream(wait.stream).queued && has_one_thread_and_one_queue(job_, rank))
+    return true;
+  const auto cannot_help = [&](const Thread& thread) {
+    return !is_relevant(thread) || std::ranges::any_of(waits, [&](const Wait* one) {
+      return one->thread == &thread && is_hopeless(one);
+    });
+  };
+  return std::ranges::any_of(rank.threads, is_relevant) && std::ranges::all_of(rank.threads, cannot_help);
+}
+
+// Starts from "all are hopeless", and strikes out each wait that could end, until none can be.
+std::map<const Wait*, int> WaitGraph::hopeless_waits(Question question, Duration age) const {
+  std::map<const Wait*, int> hopeless;
+  for (const Wait& wait : waits_) {
+    const bool halted = wait.rank->activity == Activity::stopped || wait.rank->activity == Activity::debugged;
+    if (wait.kind != Wait::Kind::implied && job_.age(wait.since) >= age && !halted) hopeless[&wait] = -1;
+  }
+  for (std::size_t before = 0; before != hopeless.size();) {
+    before = hopeless.size();
+    // A member is stuck, or not, for all who wait in one call alike.
+    std::map<CallName, std::pair<Ranks, bool>> stuck_by_call;
+    for (auto entry = hopeless.begin(); entry != hopeless.end();) {
+      const Wait& wait = *entry->first;
+      const auto [known, is_new] = stuck_by_call.try_emplace({wait.stream, wait.sequence});
+      auto& [stuck, are_all] = known->second;
+      if (is_new) {
+        std::ranges::copy_if(awaited_by(wait), std::back_inserter(stuck),
+                             [&](int member) { return is_stuck_for(wait, member, question, hopeless); });
+        are_all = !stuck.empty() && stuck.size() == awaited_by(wait).size();
+      }
+      auto blocker = std::ranges::find_if(stuck, [&](int member) { return needs(wait, member); });
+      // A transfer among those present would keep the process busy. It is idle, so it waits for the absent.
+      const bool is_idle = wait.kind == Wait::Kind::thread && wait.rank->activity == Activity::sleeping;
+      if (blocker == stuck.end() && are_all && is_idle) blocker = stuck.begin();
+      if (blocker == stuck.end()) {
+        entry = hopeless.erase(entry);
+      } else {
+        entry++->second = *blocker;
+      }
+    }
+  }
+  return hopeless;
+}
+
+}  // namespace lockstep::diagnosis

@@ -1,0 +1,210 @@
+// Turns a Fault into the Finding that users read.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <numeric>
+#include <span>
+
+#include "diagnose/advice.h"
+#include "diagnose/branches.h"
+#include "diagnose/excerpts.h"
+#include "diagnose/sides.h"
+#include "diagnose/timeouts.h"
+#include "model/libraries.h"
+
+namespace lockstep::diagnosis {
+namespace {
+
+constexpr std::size_t kMostParties = 3;
+constexpr std::size_t kMostLanes = 24;
+
+std::string number(std::uint64_t sequence) {
+  return with_commas(static_cast<std::int64_t>(sequence));
+}
+
+std::string summarise_mismatch(const Fault& fault, const Side& first, const Side& second) {
+  const Signature& a = first.call->signature;
+  const Signature& b = second.call->signature;
+  std::string one = describe(a);
+  std::string other = describe(b);
+  if (fault.difference == Difference::op) {
+    one = name_of(a.op);
+    other = name_of(b.op);
+  } else if (fault.difference == Difference::reduce_op) {
+    one = fmt::format("{} with {}", name_of(a.op), name_of(a.reduce_op));
+    other = fmt::format("it with {}", name_of(b.reduce_op));
+  } else if (fault.difference == Difference::memory_order) {
+    return fmt::format("{} called {} on a tensor that lies differently in memory than on {}",
+                       name_ranks(first.ranks), name_of(a.op), name_ranks(second.ranks));
+  } else if (one == other) {
+    other = "it with other sizes for the parts";
+  }
+  return fmt::format("{} called {} while {} called {}", name_ranks(first.ranks), one,
+                     name_ranks(second.ranks), other);
+}
+
+// Where the ranks parted long before the fault, the parting is what to show.
+void tell_of_parting(const Job& job, Fault& fault) {
+  const Side& ahead = fault.sides[*fault.side_with_extra_calls];
+  const Side& behind = fault.sides[1 - *fault.side_with_extra_calls];
+  const std::string_view op = name_of(ahead.parting->signature.op);
+  const std::string place = job.place(ahead.parting->stack);
+  const std::string at = place.empty() ? "" : " at " + place;
+  const std::string symptom = fault.summary;
+  fault.summary = behind.culprit ? fmt::format("{} skipped the {}{}", name_ranks(behind.ranks), op, at)
+                                 : fmt::format("{} made an extra {}{}", name_ranks(ahead.ranks), op, at);
+  fault.summary += fmt::format(
+      ", and {} later {}",
+      counted(static_cast<std::int64_t>(fault.sequence - ahead.parting->sequence), "call"), symptom);
+  fault.notes.insert(
+      fault.notes.begin(),
+      fmt::format("from call {} on, the ranks' calls paired with the wrong partners and happened "
+                  "to fit, so their results cannot be trusted",
+                  number(ahead.parting->sequence)));
+  for (Side& side : fault.sides) {
+    if (side.parting == side.call) continue;
+    const std::string last_place = side.call != nullptr ? job.place(side.call->stack) : "";
+    side.details.push_back(side.call != nullptr
+                               ? fmt::format("then, as call {}: {}{}", number(fault.sequence), side.action,
+                                             last_place.empty() ? "" : ", at " + last_place)
+                               : "then " + side.action);
+    side.action =
+        fmt::format("as call {}, {}", number(side.parting->sequence), describe_call(job, *side.parting));
+    side.stack = side.parting->stack;
+  }
+}
+
+std::string describe_stream(const Job& job, const Fault& fault) {
+  const Stream& group = job.stream(job.group_of(*fault.stream));
+  std::string text = describe_group(group);
+  if (const auto& channel = job.stream(*fault.stream).channel) {
+    text += fmt::format(", message {} from rank {} to rank {}", number(fault.sequence), channel->sender,
+                        channel->receiver);
+    return channel->tag == 0 ? text : fmt::format("{} with tag {}", text, channel->tag);
+  }
+  return fault.sequence == 0 ? text : fmt::format("{}, call {}", text, number(fault.sequence));
+}
+
+void add_location(Finding& finding, const Frame& frame, const Ranks& ranks) {
+  const auto same_line = [&](const Location& one) {
+    return one.frame.line == frame.line && one.frame.file == frame.file;
+  };
+  if (const auto known = std::ranges::find_if(finding.locations, same_line);
+      known != finding.locations.end()) {
+    known->ranks.insert(known->ranks.end(), ranks.begin(), ranks.end());
+    known->ranks = sorted(std::move(known->ranks));
+  } else if (finding.locations.size() < Finding::kMostLocations) {
+    finding.locations.push_back({frame, ranks});
+  }
+}
+
+// Each side's own line first, then the blocks that explain them, the calls that finally failed, and callers.
+void add_locations(const Job& job, const Fault& fault, const std::vector<std::size_t>& order,
+                   Finding& finding) {
+  const auto add_frame = [&](StackId stack, std::size_t depth, const Side& side) {
+    const auto frames = user_frames(job.stack(stack));
+    if (depth < frames.size()) add_location(finding, *frames[depth], side.ranks);
+  };
+  const auto shown = std::span(order).first(std::min(order.size(), kMostParties));
+  for (const std::size_t i : shown) add_frame(fault.sides[i].stack, 0, fault.sides[i]);
+  for (const std::size_t i : shown) {
+    for (const Mark& mark : fault.sides[i].marks) {
+      add_location(finding, {mark.frame.file, mark.block.line, mark.frame.function}, fault.sides[i].ranks);
+    }
+  }
+  for (const std::size_t i : shown) {
+    if (fault.sides[i].call != nullptr) add_frame(fault.sides[i].call->stack, 0, fault.sides[i]);
+  }
+  for (const Party& party : finding.parties) {
+    for (const Excerpt& excerpt : party.excerpts) {
+      if (library_of(excerpt.frame.file).empty()) add_location(finding, excerpt.frame, party.ranks);
+    }
+  }
+}
+
+std::string describe_hosts(const Job& job, const Ranks& culprits) {
+  constexpr std::size_t kMostNamed = 2;
+  std::vector<std::string> parts;
+  for (const int culprit : culprits) {
+    const Rank* rank = job.rank(culprit);
+    if (rank == nullptr || rank->host.empty() || parts.size() == kMostNamed) continue;
+    parts.push_back(fmt::format("rank {} is pid {} on {}{}{}", culprit, rank->pid, rank->host,
+                                rank->device.empty() ? "" : ", ", rank->device));
+  }
+  return fmt::format("{}", fmt::join(parts, "; "));
+}
+
+void note_what_went_unchecked(const Job& job, Finding& finding) {
+  std::uint64_t unchecked = 0;
+  for (const Rank& rank : job.ranks()) unchecked += rank.unchecked_calls;
+  if (unchecked > 0) {
+    finding.notes.push_back(counted(static_cast<std::int64_t>(unchecked), "call") +
+                            " of this job went unchecked, such as those on side groups");
+  }
+  const std::int64_t unseen = job.snapshot().job.world_size - std::ssize(job.ranks());
+  if (unseen > 0 && finding.verdict != Verdict::stalled) {
+    finding.notes.push_back(fmt::format("{} of {} ran unguarded or on other hosts, and had no say in this",
+                                        counted(unseen, "rank"), with_commas(job.snapshot().job.world_size)));
+  }
+}
+
+}  // namespace
+
+Finding write_up(const Job& job, Fault fault) {
+  std::vector<std::size_t> order(fault.sides.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_partition(order, [&](std::size_t i) { return fault.sides[i].culprit; });
+  // With several sides to blame, the one that they all differ from must still be shown.
+  const auto innocent = std::ranges::find_if(order, [&](std::size_t i) { return !fault.sides[i].culprit; });
+  if (innocent != order.end() && innocent - order.begin() > 1)
+    std::rotate(order.begin() + 1, innocent, innocent + 1);
+
+  if (fault.summary.empty())
+    fault.summary = summarise_mismatch(fault, fault.sides[order[0]], fault.sides[order[1]]);
+  if (fault.verdict == Verdict::stalled) {
+    for (Side& side : fault.sides) {
+      if (side.culprit) mark_surroundings(job, side);
+    }
+  }
+  Finding finding = fault.response.finding;
+  finding.lanes = lanes_of(
+      job, fault,
+      {order.begin(), order.begin() + static_cast<std::ptrdiff_t>(std::min(order.size(), kMostLanes))});
+  Advice advice = advise(job, fault);
+  if (fault.side_with_extra_calls) tell_of_parting(job, fault);
+
+  finding.verdict = fault.verdict;
+  finding.summary = fault.summary;
+  finding.culprits = fault.culprits();
+  finding.context = fault.context;
+  finding.notes = fault.notes;
+  if (fault.stream) {
+    finding.context.insert(finding.context.begin(), describe_stream(job, fault));
+    if (fault.sequence != 0) finding.sequence = fault.sequence;
+  }
+  Ranks unshown;
+  for (const std::size_t index : order) {
+    const Side& side = fault.sides[index];
+    if (finding.parties.size() == kMostParties) {
+      unshown.insert(unshown.end(), side.ranks.begin(), side.ranks.end());
+      continue;
+    }
+    const std::size_t frames = fault.sides.size() == 1 ? 4 : side.culprit || fault.sides.size() == 2 ? 2 : 1;
+    finding.parties.push_back(
+        {side.ranks, side.action, excerpts_of(job, side.stack, side.marks, frames), side.details});
+  }
+  if (!unshown.empty())
+    finding.notes.push_back(fmt::format("{} did something else again", name_ranks(sorted(unshown))));
+  for (std::string& note : notes_on_timeouts(job, fault.stream, fault.verdict == Verdict::stalled))
+    finding.notes.push_back(std::move(note));
+  note_what_went_unchecked(job, finding);
+  add_locations(job, fault, order, finding);
+  finding.cause = advice.cause;
+  finding.advice = std::move(advice.sentences);
+  finding.job = job.snapshot().job;
+  finding.culprit_hosts = describe_hosts(job, finding.culprits);
+  return finding;
+}
+
+}  // namespace lockstep::diagnosis

@@ -1,0 +1,150 @@
+#include "monitor/call_reader.h"
+
+#include <algorithm>
+
+namespace lockstep::monitor {
+namespace {
+
+template <std::size_t Size>
+std::string text_of(const std::array<char, Size>& field) {
+  return {field.begin(), std::ranges::find(field, '\0')};
+}
+
+void read_exchange(const board::Slab& slab, const board::Record& record, std::size_t size, Call& call) {
+  for (std::size_t member = 0; member < (record.detail == 0 ? 1 : size); ++member) {
+    const auto transfer = board::read_transfer(slab, record, member, size);
+    if (!transfer) {
+      call.sends.clear();
+      call.receives.clear();
+      return;
+    }
+    call.sends.push_back(transfer->sends);
+    call.receives.push_back(transfer->receives);
+  }
+}
+
+}  // namespace
+
+std::optional<StreamId> CallReader::stream_with(board::StreamKey key) const {
+  const auto found = streams_.find(key);
+  return found == streams_.end() ? std::nullopt : std::optional(found->second);
+}
+
+StackId CallReader::stack_at(const board::Slab& slab, board::FrameId frame) {
+  const auto [entry, is_new] = stacks_of_this_slab_.try_emplace(frame);
+  if (is_new) entry->second = stacks_.intern(board::read_stack(slab, frame));
+  return entry->second;
+}
+
+std::optional<StreamId> CallReader::add_stream(const board::Slab& slab, board::StreamKey key,
+                                               const board::StreamInfo& info) {
+  if (const auto known = stream_with(key)) return known;
+  Stream stream;
+  if (info.group != 0) {
+    const auto group = stream_with(info.group);
+    if (!group) return std::nullopt;
+    const Stream& parent = snapshot_.streams[*group];
+    stream = {parent.name,    parent.label,
+              parent.backend, {info.sender, info.receiver},
+              parent.queued,  Channel{*group, info.sender, info.receiver, info.tag}};
+  } else {
+    stream = {
+        .name = text_of(info.name),
+        .label = text_of(info.label),
+        .backend = text_of(info.backend),
+        .members = board::decode_members(board::read_text(slab, info.members), snapshot_.job.world_size),
+        .queued = info.queued,
+        .timeout = Duration(info.timeout),
+        .timeout_source = info.timeout_source,
+        .timeout_set_at = stack_at(slab, info.made_by)};
+    if (!info.judged || stream.members.empty()) return std::nullopt;
+  }
+  stream.key = key;
+  snapshot_.streams.push_back(std::move(stream));
+  return streams_[key] = static_cast<StreamId>(snapshot_.streams.size() - 1);
+}
+
+void CallReader::read_slots(const board::Slab& slab, Rank& rank) {
+  const std::size_t used = std::min<std::size_t>(slab.slots_opened.load(), board::kSlots);
+  // A channel may lie before its group once slots are reused.
+  for (const bool channels : {false, true}) {
+    for (const board::Slot& slot : std::span(slab.slots).first(used)) {
+      const board::StreamKey key = slot.key.load();
+      const board::StreamInfo info = slot.info.load();
+      if (key == 0 || (info.group != 0) != channels) continue;
+      // Closed first: a count that is read after the closing is final.
+      const std::int64_t closed_at = slot.closed_at.load();
+      Progress progress{.calls = slot.calls.load()};
+      if (const std::uint64_t from = slot.unreliable_from.load()) progress.unreliable_from = from;
+      if (closed_at != 0) {
+        progress.closed_at = Duration(closed_at);
+        progress.closed_by = stack_at(slab, slot.closed_by.load());
+      }
+      const auto id = slot.key.load() == key ? add_stream(slab, key, info) : std::nullopt;
+      if (!id) continue;
+      rank.progress[*id] = progress;
+      if (slot.channels_untracked.load()) untracked_channels_.emplace_back(rank.rank, *id);
+    }
+  }
+  rank.forgot_streams = slab.forgot_streams.load() != 0;
+}
+
+std::optional<Call> CallReader::call_from(const board::Slab& slab, const board::Entry& entry,
+                                          const Rank& rank) {
+  const board::Record& record = entry.record;
+  const auto id = stream_with(record.stream);
+  const auto progress = id ? rank.progress.find(*id) : rank.progress.end();
+  const bool makes_group = record.signature.op == Op::new_group;
+  // A record beyond the count was not published: its rank is writing it, or was killed while it did.
+  const bool is_counted = progress != rank.progress.end() && record.sequence <= progress->second.calls;
+  if (entry.status.state == CallState::withdrawn || !(is_counted || makes_group)) return std::nullopt;
+
+  Call call{.signature = record.signature,
+            .stream = id.value_or(kNoStream),
+            .sequence = record.sequence,
+            .state = entry.status.state,
+            .stack = stack_at(slab, record.stack),
+            .time = Duration(record.time),
+            .running_hash = record.running_hash,
+            .in_backward = record.in_backward,
+            .handling = record.handling,
+            .position = entry.position,
+            .queue = record.queue};
+  if (entry.status.awaited_after != 0)
+    call.awaited = {entry.position + entry.status.awaited_after, entry.status.awaited_queue};
+  if (record.signature.op == Op::all_to_all)
+    read_exchange(slab, record, snapshot_.streams[*id].members.size(), call);
+  if (makes_group) {
+    if (const auto number = static_cast<std::uint32_t>(record.detail >> 32U)) call.group_number = number - 1;
+    call.group_members = board::decode_members(
+        board::read_text(slab, static_cast<board::TextId>(record.detail)), snapshot_.job.world_size);
+  }
+  return call;
+}
+
+void CallReader::read(const board::Slab& slab, std::size_t depth, Rank& rank) {
+  stacks_of_this_slab_.clear();
+  read_slots(slab, rank);
+  rank.unchecked_calls = slab.unchecked.load();
+  const board::Position last = slab.written.load();
+  for (board::Position position = last - std::min<board::Position>({last, depth, board::kRecords}) + 1;
+       position <= last; ++position) {
+    const auto entry = board::read_entry(slab, position);
+    // A history with a hole in it would be aligned wrongly.
+    if (!entry) rank.calls.clear();
+    if (auto call = entry ? call_from(slab, *entry, rank) : std::nullopt)
+      rank.calls.push_back(std::move(*call));
+  }
+}
+
+void CallReader::finish() {
+  for (const auto& [number, group] : untracked_channels_) {
+    Rank& rank = *std::ranges::find(snapshot_.ranks, number, &Rank::rank);
+    for (StreamId id = 0; id < snapshot_.streams.size(); ++id) {
+      const auto& channel = snapshot_.streams[id].channel;
+      if (channel && channel->group == group) rank.progress.try_emplace(id, Progress{.unreliable_from = 1});
+    }
+  }
+}
+
+}  // namespace lockstep::monitor

@@ -1,0 +1,38 @@
+// Copies streams and calls from the board into a Snapshot.
+#pragma once
+
+#include <unordered_map>
+
+#include "board/reader.h"
+#include "monitor/stack_table.h"
+
+namespace lockstep::monitor {
+
+class CallReader {
+ public:
+  CallReader(Snapshot& snapshot, StackTable& stacks) : snapshot_(snapshot), stacks_(stacks) {}
+
+  /// Reads the rank's progress, and its latest `depth` calls.
+  void read(const board::Slab& slab, std::size_t depth, Rank& rank);
+
+  /// Call when all ranks have been read.
+  void finish();
+
+  /// Nothing for a stream that is forgotten, or is not to be judged.
+  std::optional<StreamId> stream_with(board::StreamKey key) const;
+
+ private:
+  void read_slots(const board::Slab& slab, Rank& rank);
+  std::optional<StreamId> add_stream(const board::Slab& slab, board::StreamKey key,
+                                     const board::StreamInfo& info);
+  std::optional<Call> call_from(const board::Slab& slab, const board::Entry& entry, const Rank& rank);
+  StackId stack_at(const board::Slab& slab, board::FrameId frame);
+
+  Snapshot& snapshot_;
+  StackTable& stacks_;
+  std::unordered_map<board::StreamKey, StreamId> streams_;
+  std::unordered_map<board::FrameId, StackId> stacks_of_this_slab_;
+  std::vector<std::pair<int, StreamId>> untracked_channels_;  // Rank and group.
+};
+
+}  // namespace lockstep::monitor

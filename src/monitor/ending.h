@@ -1,0 +1,44 @@
+// Ends a faulty job, losing no more than the fault would have.
+#pragma once
+
+#include "diagnose/diagnose.h"
+#include "monitor/observer.h"
+#include "monitor/settings.h"
+#include "monitor/voice.h"
+
+namespace lockstep::monitor {
+
+class Ending {
+ public:
+  /// Call once the report is out.
+  Ending(const Diagnosis& diagnosis, const Settings& settings, Observer& observer, Voice& voice);
+
+  /// Call often, after Observer::update.
+  void advance();
+
+  /// The ranks did not end by themselves alone.
+  bool has_intervened() const { return terminated_at_.has_value() || released_; }
+
+ private:
+  /// The ranks that may still be doing something of value, such as a save, and whether any others are stuck.
+  struct Survey {
+    Ranks working;
+    bool any_stuck = false;
+  };
+  Survey survey();
+  void signal_all(int signal);
+
+  const Settings& settings_;
+  Observer& observer_;
+  Voice& voice_;
+  Duration began_at_;
+  Duration next_survey_at_;
+  std::optional<Duration> deadline_;  // For SIGTERM, whatever the ranks are doing.
+  bool leaves_ranks_alone_;
+  bool released_ = false;
+  bool has_explained_delay_ = false;
+  int surveys_with_all_stuck_ = 0;
+  std::optional<Duration> terminated_at_;
+};
+
+}  // namespace lockstep::monitor

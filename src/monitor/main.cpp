@@ -1,0 +1,52 @@
+// lockstep-monitor BOARD STARTER_PID: started by a rank, never by hand.
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+
+#include "monitor/monitor.h"
+#include "report/report.h"
+
+namespace {
+
+using namespace lockstep;
+
+volatile std::sig_atomic_t stop_requested = 0;
+
+void prepare_signals() {
+  sigset_t none;
+  ::sigemptyset(&none);
+  ::sigprocmask(SIG_SETMASK, &none, nullptr);
+  // Schedulers send these to every process of a job, to warn it of its end.
+  for (const int signal : {SIGUSR1, SIGUSR2, SIGHUP, SIGPIPE, SIGTTOU, SIGXFSZ}) std::signal(signal, SIG_IGN);
+  for (const int signal : {SIGTERM, SIGINT}) std::signal(signal, [](int /*signal*/) { stop_requested = 1; });
+}
+
+int watch(const char* path, int starter) {
+  prepare_signals();
+  board::Board board(path);
+  if (!board.become_monitor()) throw std::runtime_error("the board has a monitor already");
+  monitor::name_job().copy(board.roster().job_name.data(), board.roster().job_name.size() - 1);
+  monitor::Monitor monitor(board, starter);
+  board.set(board::Roster::kMonitorReady);
+
+  // The rank waits for this process, and goes on with no child of ours.
+  const pid_t child = ::fork();
+  if (child < 0) os::fail("cannot fork");
+  if (child > 0) ::_exit(0);
+  monitor.run([] { return stop_requested != 0; });
+  return 0;
+}
+
+}  // namespace
+
+int main(int count, char** arguments) {
+  if (count == 2 && std::string_view(arguments[1]) == "--version")
+    return std::puts("lockstep-monitor " LOCKSTEP_VERSION) < 0 ? 1 : 0;
+  try {
+    if (count != 3) throw std::runtime_error("this program is started by a guarded rank; use `lockstep run`");
+    return watch(arguments[1], static_cast<int>(std::strtol(arguments[2], nullptr, 10)));
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "lockstep-monitor: %s\n", printable(error.what()).c_str());
+    return 1;
+  }
+}

@@ -1,0 +1,217 @@
+#include "monitor/observer.h"
+
+#include <fmt/chrono.h>
+#include <poll.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <climits>
+
+#include "monitor/call_reader.h"
+#include "os/clock.h"
+#include "source/source.h"
+
+namespace lockstep::monitor {
+namespace {
+
+using namespace std::chrono_literals;
+
+Fate fate_of(const Observer::Seat& seat, const LastWords& words) {
+  const auto& end = seat.process.end();
+  Fate fate{.process_gone = end.has_value(), .exception = words.exception, .stack = words.exit_stack};
+  if (words.moved_on) return {.kind = Fate::Kind::finished, .process_gone = true, .time = seat.changed_at};
+
+  std::optional<int> status;
+  if (const int noted = seat.slab->exit_status.load()) status = noted - 1;
+  if (end && end->wait_status && WIFEXITED(*end->wait_status)) status = WEXITSTATUS(*end->wait_status);
+  const int signal =
+      end && end->wait_status && WIFSIGNALED(*end->wait_status) ? WTERMSIG(*end->wait_status) : 0;
+  const Duration ended_at = words.finished_at.value_or(end ? end->time : seat.changed_at);
+
+  // A launcher kills ranks that are still on their way out, which says nothing of how they did.
+  const bool cut_short =
+      end && !status && words.finished_at && (signal == SIGTERM || signal == SIGKILL || signal == 0);
+  if (words.raised || (words.exception && (status.value_or(0) != 0 || cut_short))) {
+    fate.kind = Fate::Kind::raised;
+    fate.time = words.failing_at.value_or(ended_at);
+  } else if (status || cut_short || (!end && words.finished_at && words.exit_stack == 0)) {
+    fate.kind = Fate::Kind::finished;
+    fate.status = status.value_or(0);
+    fate.time = ended_at;
+  } else if (end) {
+    fate.kind = Fate::Kind::killed;
+    fate.signal = signal;
+    fate.out_of_memory = end->out_of_memory;
+    fate.time = end->time;
+  }
+  return fate;
+}
+
+bool is_in_debugger(const Stack& stack) {
+  return std::ranges::any_of(stack, [](const Frame& frame) {
+    return (frame.file.ends_with("/pdb.py") && frame.function == "interaction") ||
+           frame.function == "do_wait_suspend";
+  });
+}
+
+std::string host_name() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  ::gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+}  // namespace
+
+void Observer::update() {
+  const Duration now = os::now();
+  if (const std::uint32_t arrivals = board_.roster().arrivals.load(); arrivals != arrivals_) {
+    arrivals_ = arrivals;
+    for (int rank = 0; rank < board_.world_size(); ++rank) {
+      board::Slab* slab = board_.slab(rank);
+      if (slab != nullptr && !seats_.contains(rank))
+        seats_.emplace(rank, Seat{slab, RankProcess(slab->pid, slab->start_ticks)});
+    }
+  }
+  for (auto& [rank, seat] : seats_) {
+    if (!seat.is_present()) continue;
+    seat.process.check_alive();
+    const board::Slab& slab = *seat.slab;
+    if (const board::Position written = slab.written.load();
+        written != seat.written || seat.called_at == Duration{}) {
+      seat.written = written;
+      seat.called_at = now;
+      seat.still_since.clear();
+    }
+    const std::uint64_t version = board::page_version(slab, board::PageName::fate);
+    const std::uint32_t disputes = slab.disputes.load();
+    if (version == seat.fate_version && disputes == seat.disputes && !seat.process.end()) continue;
+    seat.fate_version = version;
+    seat.disputes = disputes;
+    seat.changed_at = now;
+    Snapshot scratch;
+    StackTable stacks(scratch);
+    const LastWords words = read_last_words(slab, stacks);
+    const Fate fate = fate_of(seat, words);
+    seat.moved_on = words.moved_on;
+    seat.finishing = words.finished_at.has_value();
+    seat.troubled = fate.exception || fate.kind == Fate::Kind::raised || fate.kind == Fate::Kind::killed ||
+                    fate.status != 0;
+  }
+}
+
+void Observer::wait(Duration timeout) const {
+  std::vector<pollfd> watches;
+  for (const auto& [rank, seat] : seats_) {
+    if (seat.is_present()) watches.push_back({.fd = seat.process.exit_descriptor(), .events = POLLIN});
+  }
+  ::poll(watches.data(), watches.size(),
+         static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(timeout).count()));
+}
+
+void Observer::ask_for_stacks() {
+  std::map<const Seat*, std::uint64_t> asked;
+  for (auto& [rank, seat] : seats_) {
+    seat.request.reset();
+    if (!seat.is_present()) continue;
+    // Before the request, whose answer is work too.
+    seat.process.sample();
+    const Activity activity = seat.process.activity();
+    if (seat.finishing || activity == Activity::stopped || activity == Activity::debugged) continue;
+    asked[&seat] = board::page_version(*seat.slab, board::PageName::threads);
+    seat.request = board::send_request(*seat.slab);
+  }
+  // A rank that holds the GIL in C code does not answer.
+  for (const Duration deadline = os::now() + 250ms; !asked.empty() && os::now() < deadline;) {
+    wait(3ms);
+    update();
+    std::erase_if(asked, [](const auto& entry) {
+      const Seat& seat = *entry.first;
+      return !seat.is_present() || seat.finishing ||
+             board::page_version(*seat.slab, board::PageName::threads) >= entry.second + 2;
+    });
+  }
+  asked_at_ = os::now();
+}
+
+void Observer::add_threads(Seat& seat, Snapshot& snapshot, StackTable& stacks, Rank& rank,
+                           std::vector<int>& ids) {
+  ThreadsPage page = read_threads(*seat.slab, stacks);
+  const bool is_answer = seat.request && page.request - *seat.request < UINT32_MAX / 2;
+  rank.threads_complete = page.complete && is_answer && os::now() - asked_at_ < 1s && seat.is_present();
+  // An answer from before the rank's latest call would show a place that it has long left.
+  if (!rank.threads_complete && seat.still_since.empty()) return;
+  for (auto& [id, thread] : page.threads) {
+    const Stack& stack = snapshot.stacks[thread.stack];
+    thread.activity = is_in_debugger(stack) ? Activity::debugged : seat.process.activity_of(id);
+    if (rank.threads_complete) {
+      auto& [known, since] = seat.still_since[id];
+      if (known != stack) std::tie(known, since) = std::pair(stack, asked_at_);
+      thread.still_for = asked_at_ - since;
+    }
+    ids.push_back(id);
+    rank.threads.push_back(std::move(thread));
+  }
+}
+
+// The order matters. Ends and waits are read before counts, so that a rank seen to be gone, or to be
+// waiting, cannot have made a call that the counts lack.
+Snapshot Observer::snapshot(std::size_t depth) {
+  Snapshot snapshot{.now = os::now(),
+                    .single_host = single_host_ || std::ssize(seats_) == board_.world_size()};
+  const auto& name = board_.roster().job_name;
+  snapshot.job = {.name = {name.begin(), std::ranges::find(name, '\0')},
+                  .time = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr))),
+                  .world_size = board_.world_size(),
+                  .versions = {{"lockstep", LOCKSTEP_VERSION}}};
+  StackTable stacks(snapshot);
+  const std::string host = host_name();
+  std::vector<std::vector<board::WaitMark>> marks;
+  std::vector<std::vector<int>> thread_ids;
+  for (auto& [number, seat] : seats_) {
+    const LastWords words = read_last_words(*seat.slab, stacks);
+    Rank& rank = snapshot.ranks.emplace_back(Rank{.rank = number,
+                                                  .host = host,
+                                                  .pid = seat.process.pid(),
+                                                  .activity = seat.process.activity(),
+                                                  .data_workers = seat.process.data_workers(),
+                                                  .tearing_down = words.tearing_down && seat.is_present(),
+                                                  .left_at = words.left_at,
+                                                  .fate = fate_of(seat, words)});
+    read_identity(*seat.slab, stacks, rank, snapshot.job);
+    add_threads(seat, snapshot, stacks, rank, thread_ids.emplace_back());
+    marks.emplace_back();
+    for (const board::ThreadCell& cell : seat.slab->threads) {
+      if (const auto mark = board::read_wait(cell); mark && mark->thread != 0) marks.back().push_back(*mark);
+    }
+  }
+
+  CallReader calls(snapshot, stacks);
+  for (Rank& rank : snapshot.ranks) calls.read(*seats_.at(rank.rank).slab, depth, rank);
+  calls.finish();
+
+  for (std::size_t i = 0; i < snapshot.ranks.size(); ++i) {
+    Rank& rank = snapshot.ranks[i];
+    for (const board::WaitMark& mark : marks[i]) {
+      const auto stream = mark.since != 0 ? calls.stream_with(mark.stream) : std::nullopt;
+      const auto index =
+          static_cast<std::size_t>(std::ranges::find(thread_ids[i], mark.thread) - thread_ids[i].begin());
+      const bool is_listed = index < thread_ids[i].size();
+      if (!is_listed && !stream) continue;
+      Thread& thread = is_listed ? rank.threads[index]
+                                 : rank.threads.emplace_back(Thread{.daemon = mark.thread != rank.pid});
+      thread.has_communicated = true;
+      if (stream) thread.wait = {*stream, mark.sequence, Duration(mark.since), mark.bounded != 0};
+    }
+  }
+  return snapshot;
+}
+
+Snapshot Observer::full_snapshot() {
+  Snapshot full = snapshot(board::kRecords);
+  std::uint64_t first_start = UINT64_MAX;
+  for (const auto& [rank, seat] : seats_) first_start = std::min(first_start, seat.slab->start_ticks);
+  if (!seats_.empty()) add_source(full, os::start_time_of(first_start));
+  return full;
+}
+
+}  // namespace lockstep::monitor

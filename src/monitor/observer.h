@@ -1,0 +1,63 @@
+// Makes Snapshots of a live job, from its board and its ranks' processes.
+#pragma once
+
+#include <map>
+
+#include "board/board.h"
+#include "monitor/pages.h"
+#include "monitor/rank_process.h"
+
+namespace lockstep::monitor {
+
+class Observer {
+ public:
+  struct Seat {
+    board::Slab* slab;
+    RankProcess process;
+    bool moved_on = false;   ///< It is now a rank of another world.
+    bool finishing = false;  ///< Python is shutting down, and answers no more requests.
+    bool troubled = false;   ///< It has noted an exception, or ended other than with status 0.
+    Duration changed_at{};   ///< When it last ended, left, or came to dispute a call.
+    Duration called_at{};    ///< When it was last seen to have made a call.
+
+    bool is_present() const { return !moved_on && !process.end(); }
+
+    // For noticing changes.
+    board::Position written = 0;
+    std::uint64_t fate_version = 0;
+    std::uint32_t disputes = 0;
+    std::optional<std::uint32_t> request;
+    std::map<int, std::pair<Stack, Duration>> still_since;
+  };
+
+  /// `single_host` says that the launcher has put all ranks here.
+  Observer(board::Board& board, bool single_host) : board_(board), single_host_(single_host) {}
+
+  /// Notices new ranks, new calls and ends. Cheap.
+  void update();
+
+  /// Sleeps for `timeout`, or until a rank's process ends.
+  void wait(Duration timeout) const;
+
+  /// Asks the ranks for their threads' stacks, and gives them a moment to answer.
+  void ask_for_stacks();
+
+  /// With the latest `depth` calls of each rank, and no source.
+  Snapshot snapshot(std::size_t depth);
+
+  /// With all recorded calls, and the source around them.
+  Snapshot full_snapshot();
+
+  const std::map<int, Seat>& seats() const { return seats_; }
+
+ private:
+  void add_threads(Seat& seat, Snapshot& snapshot, StackTable& stacks, Rank& rank, std::vector<int>& ids);
+
+  board::Board& board_;
+  bool single_host_;
+  std::uint32_t arrivals_ = 0;
+  Duration asked_at_{};
+  std::map<int, Seat> seats_;
+};
+
+}  // namespace lockstep::monitor

@@ -1,0 +1,30 @@
+// Reads the JSON that a rank's Python side leaves on its pages. A page that is malformed reads as empty.
+#pragma once
+
+#include "board/layout.h"
+#include "monitor/stack_table.h"
+
+namespace lockstep::monitor {
+
+/// What the rank has said of its own end.
+struct LastWords {
+  bool raised = false;
+  bool tearing_down = false;
+  bool moved_on = false;  ///< It has left this board for another world's.
+  std::optional<Duration> failing_at, finished_at, left_at;
+  std::optional<Exception> exception;
+  StackId exit_stack = 0;
+};
+
+struct ThreadsPage {
+  std::uint32_t request = 0;  ///< The one that it answers.
+  bool complete = false;
+  /// With the kernel's id, or 0 for a thread that Python did not start. The main thread is first.
+  std::vector<std::pair<int, Thread>> threads;
+};
+
+LastWords read_last_words(const board::Slab& slab, StackTable& stacks);
+ThreadsPage read_threads(const board::Slab& slab, StackTable& stacks);
+void read_identity(const board::Slab& slab, StackTable& stacks, Rank& rank, JobInfo& job);
+
+}  // namespace lockstep::monitor

@@ -1,0 +1,35 @@
+// Where a job's finding is saved.
+#pragma once
+
+#include <string>
+
+#include "model/finding.h"
+#include "monitor/settings.h"
+
+namespace lockstep::monitor {
+
+/// SLURM's job, step and restart numbers where there are any, or else the time; then an elastic attempt.
+std::string name_job();
+
+/// Throws if the user has named a place that cannot be written.
+void check_report_paths(const Settings& settings);
+
+class ReportFiles {
+ public:
+  ReportFiles(const Settings& settings, std::string job);
+
+  /// Replaces what this object saved before. Never throws; returns a line that says where it is, or why not.
+  std::string save(const Finding& finding);
+  void remove();
+
+ private:
+  void save_json(const std::string& place, const std::string& json);
+
+  std::string report_;
+  std::string html_;
+  std::string job_;
+  std::string saved_json_;
+  bool saved_html_ = false;
+};
+
+}  // namespace lockstep::monitor

@@ -1,0 +1,92 @@
+#include "monitor/settings.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cstdlib>
+
+namespace lockstep::monitor {
+namespace {
+
+std::optional<bool> parse_switch(std::string_view text) {
+  std::string word(text);
+  std::ranges::transform(word, word.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  if (word == "1" || word == "true" || word == "yes" || word == "on") return true;
+  if (word == "0" || word == "false" || word == "no" || word == "off") return false;
+  return std::nullopt;
+}
+
+std::optional<Duration> parse_positive_duration(std::string_view text) {
+  const auto duration = parse_duration(text);
+  return duration > Duration{} ? duration : std::nullopt;
+}
+
+template <typename Field, typename Value>
+bool assign(Field& field, const std::optional<Value>& value) {
+  if (value) field = *value;
+  return value.has_value();
+}
+
+constexpr std::string_view kPositiveDuration = "a duration above 0, such as 90, 90s, 10m or 2h";
+
+constexpr auto kOptions = std::to_array<Option>({
+    {"--report", "LOCKSTEP_REPORT", "PATH",
+     "The file, or folder, where a finding is saved (default: lockstep-<job>.json)", "a path",
+     [](Settings& settings, std::string_view text) { return !settings.report.assign(text).empty(); }},
+    {"--html", "LOCKSTEP_HTML", "FILE", "Also save the finding as a page", "a path",
+     [](Settings& settings, std::string_view text) { return !settings.html.assign(text).empty(); }},
+    {"--on-fault", "LOCKSTEP_ON_FAULT", "end|report",
+     "With report, never throw or end anything (default: end)", "end or report",
+     [](Settings& settings, std::string_view text) {
+       settings.ends_job = text != "report";
+       return text == "end" || text == "report";
+     }},
+    {"--stall-warning", "LOCKSTEP_STALL_WARNING", "D",
+     "Show what a rank is doing once others have waited this long (default: 60s)", kPositiveDuration,
+     [](Settings& settings, std::string_view text) {
+       return assign(settings.stall_warning, parse_positive_duration(text));
+     }},
+    {"--stall-limit", "LOCKSTEP_STALL_LIMIT", "D",
+     "End the job once ranks have waited this long (default: never)", kPositiveDuration,
+     [](Settings& settings, std::string_view text) {
+       return assign(settings.stall_limit, parse_positive_duration(text));
+     }},
+    // The ranks apply this one.
+    {"--timeout", "LOCKSTEP_TIMEOUT", "D", "The timeout of every process group, whichever library makes it",
+     kPositiveDuration,
+     [](Settings& /*settings*/, std::string_view text) { return parse_positive_duration(text).has_value(); }},
+    {"--grace", "LOCKSTEP_GRACE", "D", "From SIGTERM to SIGKILL when Lockstep ends a job (default: 10s)",
+     "a duration such as 0, 90, 90s, 10m or 2h",
+     [](Settings& settings, std::string_view text) { return assign(settings.grace, parse_duration(text)); }},
+    {"--require", "LOCKSTEP_REQUIRE", "", "Exit 125 rather than run unguarded", "1 or 0",
+     [](Settings& settings, std::string_view text) { return assign(settings.required, parse_switch(text)); }},
+});
+
+}  // namespace
+
+std::span<const Option> options() {
+  return kOptions;
+}
+
+std::string variable(const char* name) {
+  const char* text = std::getenv(name);
+  return text == nullptr ? "" : text;
+}
+
+std::string complaint_about(std::string_view name, std::string_view text, const Option& option) {
+  return fmt::format("{} is \"{}\", but must be {}", name, text, option.allowed);
+}
+
+Settings settings_from_environment(std::vector<std::string>& complaints) {
+  Settings settings;
+  for (const Option& option : kOptions) {
+    const std::string text = variable(option.variable);
+    if (!text.empty() && !option.apply(settings, text))
+      complaints.push_back(complaint_about(option.variable, text, option));
+  }
+  return settings;
+}
+
+}  // namespace lockstep::monitor

@@ -1,0 +1,45 @@
+// The options of `lockstep run`. They reach the monitor as variables, so LOCKSTEP=1 has them all too.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/words.h"
+
+namespace lockstep::monitor {
+
+struct Settings {
+  std::string report;  ///< A file or a folder; empty for the working directory.
+  std::string html;
+  bool ends_job = true;
+  Duration stall_warning = std::chrono::seconds(60);
+  std::optional<Duration> stall_limit;
+  Duration grace = std::chrono::seconds(10);
+  bool required = false;
+};
+
+struct Option {
+  std::string_view flag;
+  const char* variable;
+  std::string_view value;  ///< How help names its value; empty for a switch.
+  std::string_view help;
+  std::string_view allowed;
+  /// False if the text is not allowed.
+  bool (*apply)(Settings& settings, std::string_view text);
+};
+
+std::span<const Option> options();
+
+/// Reads the variables. One that is malformed keeps its default, and adds a sentence to `complaints`.
+Settings settings_from_environment(std::vector<std::string>& complaints);
+
+/// `--grace is "soon", but must be ...`.
+std::string complaint_about(std::string_view name, std::string_view text, const Option& option);
+
+/// Empty if the variable is unset.
+std::string variable(const char* name);
+
+}  // namespace lockstep::monitor

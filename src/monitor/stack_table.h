@@ -1,0 +1,26 @@
+#pragma once
+
+#include <map>
+
+#include "model/snapshot.h"
+
+namespace lockstep::monitor {
+
+/// Gives equal stacks equal ids within a Snapshot.
+class StackTable {
+ public:
+  explicit StackTable(Snapshot& snapshot) : stacks_(snapshot.stacks) {}
+
+  StackId intern(Stack stack) {
+    if (stack.empty()) return 0;
+    const auto [entry, is_new] = ids_.try_emplace(std::move(stack), static_cast<StackId>(stacks_.size()));
+    if (is_new) stacks_.push_back(entry->first);
+    return entry->second;
+  }
+
+ private:
+  std::vector<Stack>& stacks_;
+  std::map<Stack, StackId> ids_;
+};
+
+}  // namespace lockstep::monitor
