@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 import threading
@@ -71,7 +72,8 @@ def threads() -> list[Json]:
         error = handled.get(ident)
         described.append(
             {
-                "id": thread and thread.native_id,
+                # Before Python 3.13, a forked child's main thread keeps its parent's native_id.
+                "id": os.getpid() if thread is threading.main_thread() else thread and thread.native_id,
                 "name": thread.name if thread else "",
                 "daemon": thread is None or thread.daemon,
                 "stack": stack_of(frame),
@@ -79,4 +81,4 @@ def threads() -> list[Json]:
                 "handling": exception(error[1] if isinstance(error, tuple) else error),
             }
         )
-    return sorted(described, key=lambda thread: thread["name"] != "MainThread")
+    return sorted(described, key=lambda thread: thread["id"] != os.getpid())

@@ -212,7 +212,9 @@ struct Roster {
   std::atomic<std::uint32_t> slabs_taken;
   std::atomic<std::uint32_t> arrivals;
   std::atomic<std::uint32_t> flags;
-  std::array<char, 64> job_name;  ///< Written by the monitor before kMonitorReady.
+  // Written by the monitor before kMonitorReady.
+  std::array<char, 64> job_name;
+  std::int64_t stall_warning;
 };
 
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free, "atomics must work between processes");

@@ -5,6 +5,7 @@
 #include "cli/command.h"
 #include "cli/python.h"
 #include "cli/run.h"
+#include "cli/status.h"
 #include "monitor/settings.h"
 
 namespace {
@@ -61,6 +62,11 @@ int dispatch(Words words) {
   run.allow_extras()->footer(
       "D is a duration: 90, 90s, 10m or 2h.\nExits 86 if the ranks were out of step, and otherwise as "
       "COMMAND does.");
+  cli::StatusRequest request;
+  CLI::App& status = *app.add_subcommand("status", "Show what each rank of a running job is doing");
+  status.add_option("JOB", request.job, "The job's name, or its start (default: all of yours on this host)");
+  status.add_flag("--watch", request.watch, "Show it every second, until the job ends");
+  status.add_flag("--json", request.json, "One JSON object, on one line, each time");
   const CLI::App& doctor =
       *app.add_subcommand("doctor", "Check this environment, and build the tap ahead of time");
 
@@ -75,6 +81,7 @@ int dispatch(Words words) {
   }
 
   if (doctor.parsed()) cli::become_doctor();
+  if (status.parsed()) return cli::status(request);
   if (!run.parsed()) {
     os::write_all(STDERR_FILENO, app.help());
     return cli::kExitOwnFailure;

@@ -302,9 +302,9 @@ std::optional<Fault> misnumbered_group(const Job& job) {
           side.ranks = sorted(std::move(side.ranks));
           fault.sides.push_back(std::move(side));
         }
-        fault.summary = fmt::format("the {} new_group has {} on {}, but {} on {}", ordinal(number),
-                                    name_ranks(members), name_ranks(fault.sides[0].ranks),
-                                    name_ranks(other_members), name_ranks(fault.sides[1].ranks));
+        fault.summary = fmt::format("the {} new_group call of {} is for {}, while that of {} is for {}",
+                                    ordinal(number), name_ranks(fault.sides[0].ranks), name_ranks(members),
+                                    name_ranks(fault.sides[1].ranks), name_ranks(other_members));
         return fault;
       }
     }

@@ -14,15 +14,13 @@ std::string at_place(const Job& job, StackId stack) {
   return place.empty() ? "" : " at " + place;
 }
 
-std::string who_set(const Job& job, const Stream& group) {
-  const std::string timeout = name_duration(*group.timeout);
-  const std::string at = at_place(job, group.timeout_set_at);
-  if (group.timeout_source == Source::lockstep) return fmt::format("{}, set by --timeout", timeout);
-  if (group.timeout_source == Source::script) return fmt::format("{}, set{}", timeout, at);
-  return fmt::format("torch's default of {}, from its making{}", timeout, at);
-}
-
 }  // namespace
+
+std::string origin_of_timeout(const Job& job, const Stream& group) {
+  const std::string at = at_place(job, group.timeout_set_at);
+  if (group.timeout_source == Source::lockstep) return "set by --timeout";
+  return (group.timeout_source == Source::script ? "set" : "left at the default") + at;
+}
 
 std::string describe_group(const Stream& group) {
   constexpr std::size_t kMostListed = 4;
@@ -38,7 +36,7 @@ std::vector<std::string> notes_on_timeouts(const Job& job, std::optional<StreamI
   if (!stream) return {};
   const Stream& group = job.stream(job.group_of(*stream));
   if (!group.timeout) return {};
-  const std::string effective = who_set(job, group);
+  const std::string effective = name_duration(*group.timeout) + ", " + origin_of_timeout(job, group);
   if (group.timeout_source != Source::lockstep) {
     for (const Rank& rank : job.ranks()) {
       for (const IgnoredTimeout& ignored : rank.ignored_timeouts) {
@@ -54,9 +52,9 @@ std::vector<std::string> notes_on_timeouts(const Job& job, std::optional<StreamI
     if (world != streams.end() && group.timeout_source == Source::torch_default &&
         world->timeout_source == Source::script && world->timeout && world->timeout != group.timeout) {
       return {fmt::format(
-          "the timeout of {} set{} is ignored by this group, because new groups do not inherit it. This "
+          "the timeout of {} set{} was ignored by group \"{}\", because new groups do not inherit it. This "
           "group's is {}; `--timeout` sets every group's",
-          name_duration(*world->timeout), at_place(job, world->timeout_set_at), effective)};
+          name_duration(*world->timeout), at_place(job, world->timeout_set_at), group.label, effective)};
     }
   }
   if (!always) return {};

@@ -191,8 +191,13 @@ Finding write_up(const Job& job, Fault fault) {
       continue;
     }
     const std::size_t frames = fault.sides.size() == 1 ? 4 : side.culprit || fault.sides.size() == 2 ? 2 : 1;
-    finding.parties.push_back(
-        {side.ranks, side.action, excerpts_of(job, side.stack, side.marks, frames), side.details});
+    Party party{side.ranks, side.action, excerpts_of(job, side.stack, side.marks, frames), side.details};
+    if (!finding.parties.empty() && !party.excerpts.empty() &&
+        party.excerpts == finding.parties.back().excerpts) {
+      party.excerpts.clear();
+      party.action += ", on the same line";
+    }
+    finding.parties.push_back(std::move(party));
   }
   if (!unshown.empty())
     finding.notes.push_back(fmt::format("{} did something else again", name_ranks(sorted(unshown))));

@@ -59,6 +59,7 @@ Monitor::Monitor(board::Board& board, int starter)
       files_(settings_, board.roster().job_name.data()),
       single_host_(is_single_host(board.world_size())),
       observer_(board, single_host_) {
+  board.roster().stall_warning = settings_.stall_warning.count();
   // A job has a lobby and then a board, and should hear this once.
   if (board.path().find("-lobby-") != std::string::npos) return;
   for (const std::string& complaint : complaints_) voice_.say("warning: " + complaint + "; it is ignored");

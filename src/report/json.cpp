@@ -1,4 +1,4 @@
-// The saved report, both ways. This is the one file that includes nlohmann/json, which is slow to compile.
+// The saved report, both ways.
 #include <algorithm>
 #include <array>
 #include <concepts>

@@ -13,3 +13,7 @@ foreach(folder IN LISTS folders)
   add_test(NAME ${folder} COMMAND ${folder}_test)
   set_tests_properties(${folder} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1" TIMEOUT 300)
 endforeach()
+
+add_executable(simulate ${PROJECT_SOURCE_DIR}/bench/simulate.cpp diagnose/program.cpp diagnose/simulator.cpp)
+target_include_directories(simulate PRIVATE .)
+target_link_libraries(simulate PRIVATE lockstep_diagnose)

@@ -1,0 +1,103 @@
+#include "cli/status.h"
+
+#include <algorithm>
+#include <memory>
+#include <thread>
+
+#include "cli/run.h"
+#include "diagnose/status.h"
+#include "monitor/observer.h"
+#include "report/status.h"
+
+namespace lockstep::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+struct WatchedJob {
+  explicit WatchedJob(const std::string& path) : board(path), observer(board, false) {}
+
+  bool is_running() {
+    observer.update();
+    return board.has(board::Roster::kMonitorReady) && board.has_live_monitor() &&
+           std::ranges::any_of(observer.seats(), [](const auto& entry) { return entry.second.is_present(); });
+  }
+
+  std::string name() const {
+    const auto& letters = board.roster().job_name;
+    return {letters.begin(), std::ranges::find(letters, '\0')};
+  }
+
+  board::Board board;
+  monitor::Observer observer;
+};
+
+using Jobs = std::map<std::string, std::unique_ptr<WatchedJob>>;
+
+void refresh(Jobs& jobs) {
+  for (const std::string& path : board::list_boards()) {
+    try {
+      if (!jobs.contains(path)) jobs.emplace(path, std::make_unique<WatchedJob>(path));
+    } catch (const std::runtime_error&) {
+      // It is being made or removed, or belongs to another version.
+    }
+  }
+  std::erase_if(jobs, [](const auto& entry) { return !entry.second->is_running(); });
+}
+
+std::vector<JobStatus> survey(const Jobs& jobs, const std::string& wanted) {
+  std::vector<WatchedJob*> chosen;
+  for (const auto& [path, job] : jobs) {
+    if (job->name().starts_with(wanted)) chosen.push_back(job.get());
+  }
+  std::ranges::sort(chosen, {}, &WatchedJob::name);
+  // What a thread is doing shows only between two looks.
+  for (WatchedJob* job : chosen) job->observer.ask_for_stacks();
+  if (!chosen.empty()) std::this_thread::sleep_for(250ms);
+  std::vector<JobStatus> statuses;
+  for (WatchedJob* job : chosen) {
+    job->observer.update();
+    job->observer.ask_for_stacks();
+    statuses.push_back(
+        summarise(job->observer.full_snapshot(), {.for_stall = Duration(job->board.roster().stall_warning)}));
+  }
+  return statuses;
+}
+
+void say_what_there_is(const Jobs& jobs, const std::string& wanted) {
+  std::vector<std::string> names;
+  for (const auto& [path, job] : jobs) names.push_back(job->name());
+  say(names.empty() ? "no guarded job of yours is running on this host"
+                    : "no job \"" + wanted + "\" is running on this host; there " +
+                          (names.size() == 1 ? "is " : "are ") + listed(names));
+}
+
+}  // namespace
+
+int status(const StatusRequest& request) {
+  const bool redraws = request.watch && !request.json && ::isatty(STDOUT_FILENO) != 0;
+  Jobs jobs;
+  for (bool has_shown = false;; has_shown = true) {
+    refresh(jobs);
+    std::vector<JobStatus> statuses = survey(jobs, request.job);
+    if (statuses.empty() && has_shown) {
+      // A job is on no board for a moment when it passes from its lobby to its world.
+      std::this_thread::sleep_for(500ms);
+      refresh(jobs);
+      statuses = survey(jobs, request.job);
+      if (statuses.empty()) return 0;
+    }
+    std::string text = request.json ? render_status_json(statuses) : render_status_text(statuses);
+    if (redraws && !statuses.empty()) text.insert(0, "\x1b[H\x1b[2J");
+    if (has_shown && !redraws && !request.json) text.insert(0, "\n");
+    if (!os::write_all(STDOUT_FILENO, text)) return 0;
+    if (statuses.empty()) {
+      say_what_there_is(jobs, request.job);
+      return 1;
+    }
+    if (!request.watch) return 0;
+    std::this_thread::sleep_for(750ms);
+  }
+}
+
+}  // namespace lockstep::cli

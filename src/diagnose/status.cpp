@@ -1,0 +1,138 @@
+#include "diagnose/status.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "diagnose/sides.h"
+#include "diagnose/timeouts.h"
+#include "diagnose/waits.h"
+#include "model/libraries.h"
+
+namespace lockstep {
+namespace {
+
+using namespace diagnosis;
+using namespace std::chrono_literals;
+
+double seconds(Duration duration) {
+  return std::chrono::duration<double>(duration).count();
+}
+
+double calls_per_second(const Job& job, const Rank& rank) {
+  if (rank.calls.empty()) return 0;
+  const Duration span = std::clamp<Duration>(job.age(rank.calls.front().time), 1ms, 5s);
+  const auto recent = std::ranges::count_if(
+      rank.calls, [&](const Call& call) { return call.sequence != 0 && job.age(call.time) <= span; });
+  return static_cast<double>(recent) / seconds(span);
+}
+
+Side what_it_does(const Job& job, const WaitGraph& graph, const Rank& rank) {
+  if (rank.fate.kind != Fate::Kind::running)
+    return {.ranks = {rank.rank}, .action = describe_fate(rank, false)};
+  const bool halted = rank.activity == Activity::stopped || rank.activity == Activity::debugged;
+  for (const Wait* wait : graph.waits_of(rank.rank)) {
+    if (halted || !wait->holds_up_rank() || wait->call == nullptr) continue;
+    Side side = side_of_call(job, rank, wait->call);
+    const Ranks& late = graph.awaited_by(*wait);
+    side.action =
+        fmt::format("{} {}", late.empty() ? "in" : "waiting for " + name_ranks(late) + " in", side.action);
+    return side;
+  }
+  return side_of_live(job, rank);
+}
+
+// A rank waits for the last member to make a call, from the time that it made the call itself.
+std::optional<JobStatus::Straggler> find_straggler(const Job& job, const WaitGraph& graph) {
+  constexpr double kNotable = 0.02;
+  if (job.ranks().size() < 2) return std::nullopt;
+  Duration start = job.snapshot().now - 60s;
+  std::map<std::pair<StreamId, std::uint64_t>, std::pair<Duration, int>> last_arrival;
+  for (const Rank& rank : job.ranks()) {
+    if (!rank.calls.empty()) start = std::max(start, rank.calls.front().time);
+    for (const Call& call : rank.calls) {
+      if (call.sequence == 0 || is_point_to_point(call.signature.op)) continue;
+      auto& last = last_arrival[{call.stream, call.sequence}];
+      last = std::max(last, {call.time, rank.rank});
+    }
+  }
+  for (const Wait& wait : graph.waits()) {
+    const Ranks& late = graph.awaited_by(wait);
+    const auto seen = std::ranges::find_if(late, [&](int member) { return job.rank(member) != nullptr; });
+    if (seen != late.end() && wait.holds_up_rank())
+      last_arrival[{wait.stream, wait.sequence}] = {job.snapshot().now, *seen};
+  }
+  std::map<int, Duration> lost_to;
+  for (const Rank& rank : job.ranks()) {
+    Duration counted_up_to = start;  // Calls overlap, and time is lost only once.
+    for (const Call& call : rank.calls) {
+      const auto last = last_arrival.find({call.stream, call.sequence});
+      if (last == last_arrival.end()) continue;
+      const auto [time, latest] = last->second;
+      if (latest == rank.rank || time <= counted_up_to) continue;
+      lost_to[latest] += time - std::max(call.time, counted_up_to);
+      counted_up_to = time;
+    }
+  }
+  const Duration span = job.age(start);
+  if (lost_to.empty() || span <= Duration{}) return std::nullopt;
+  const auto [rank, lost] =
+      *std::ranges::max_element(lost_to, {}, [](const auto& entry) { return entry.second; });
+  const double share = seconds(lost) / seconds(span) / static_cast<double>(job.ranks().size() - 1);
+  return share < kNotable ? std::nullopt
+                          : std::optional(JobStatus::Straggler{rank, std::min(share, 1.0), span});
+}
+
+void add_groups(const Job& job, JobStatus& status) {
+  std::vector<bool> is_open(job.snapshot().streams.size());
+  for (const Rank& rank : job.ranks()) {
+    for (const auto& [id, progress] : rank.progress) is_open[id] = is_open[id] || !progress.closed_at;
+  }
+  constexpr std::size_t kMostNotes = 2;
+  for (StreamId id = 0; id < is_open.size(); ++id) {
+    const Stream& group = job.stream(id);
+    if (!is_open[id] || group.channel || !group.timeout) continue;
+    status.groups.push_back(
+        {group.label, group.backend, sorted(group.members), *group.timeout, origin_of_timeout(job, group)});
+    for (const std::string& note : notes_on_timeouts(job, id, false)) {
+      if (status.notes.size() < kMostNotes) status.notes.push_back(note);
+    }
+  }
+}
+
+}  // namespace
+
+JobStatus summarise(const Snapshot& snapshot, const Patience& patience) {
+  const Job job(snapshot);
+  const WaitGraph graph(job);
+  JobStatus status{.job = snapshot.job, .straggler = find_straggler(job, graph)};
+  if (const auto found = diagnose(snapshot, patience)) {
+    status.verdict = found->finding.verdict;
+    status.summary = found->finding.summary;
+  }
+
+  std::vector<Side> sides;
+  for (const Rank& rank : job.ranks()) sides.push_back(what_it_does(job, graph, rank));
+  std::map<std::pair<std::string, std::optional<Frame>>, std::size_t> row_of;
+  for (const Side& side : sides) {
+    const auto frames = user_frames(job.stack(side.stack));
+    const auto frame = frames.empty() ? std::nullopt : std::optional(*frames[0]);
+    const auto [entry, is_new] = row_of.try_emplace({side.action, frame}, status.rows.size());
+    const SourceContext* source = frame ? job.source(*frame) : nullptr;
+    if (is_new)
+      status.rows.push_back(
+          {.doing = side.action, .frame = frame, .source = source != nullptr ? source->text : ""});
+    JobStatus::Row& row = status.rows[entry->second];
+    row.ranks.push_back(side.ranks[0]);
+    row.calls_per_second += (calls_per_second(job, *job.rank(side.ranks[0])) - row.calls_per_second) /
+                            static_cast<double>(row.ranks.size());
+  }
+  add_groups(job, status);
+  if (const std::int64_t unseen = snapshot.job.world_size - std::ssize(job.ranks()); unseen > 0) {
+    status.notes.push_back(counted(unseen, "rank") +
+                           " not shown: on other hosts, unguarded, or not yet started");
+  }
+  return status;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,303 @@
+#include "diagnose/simulator.h"
+
+#include <algorithm>
+
+#include "diagnose/diagnose.h"
+#include "diagnose/program.h"
+
+namespace lockstep::simulation {
+namespace {
+
+using namespace std::chrono_literals;
+using Kind = Statement::Kind;
+
+// Plays the ranks, the tap and the backend. It shares no code with diagnose but the rule for agreement.
+class Machine {
+ public:
+  Machine(Program& program, Random& random)
+      : program_(program),
+        random_(random),
+        snapshot_(program.start),
+        states_(program.by_rank.size()),
+        errors_are_loud_(!program.queued && random.one_in(2)) {
+    for (Rank& rank : snapshot_.ranks) {
+      rank.threads = {{.name = "MainThread", .has_communicated = true}};
+      rank.threads_complete = true;
+    }
+  }
+
+  /// Moves one rank by one statement. False if none can move now.
+  bool step() {
+    snapshot_.now += 100us;
+    const auto first = static_cast<std::size_t>(random_.below(states_.size()));
+    for (std::size_t i = 0; i < states_.size(); ++i) {
+      if (try_step((first + i) % states_.size())) return true;
+    }
+    return false;
+  }
+
+  /// When the next rank that is at work will be done.
+  std::optional<Duration> next_wake() const {
+    std::optional<Duration> next;
+    for (const State& state : states_) {
+      if (state.works_until > snapshot_.now)
+        next = std::min(next.value_or(Duration::max()), state.works_until);
+    }
+    return next;
+  }
+
+  void pass(Duration time) { snapshot_.now += time; }
+
+  const Snapshot& observe() {
+    for (std::size_t i = 0; i < states_.size(); ++i)
+      snapshot_.ranks[i].threads[0].still_for = snapshot_.now - states_[i].moved_at;
+    return snapshot_;
+  }
+
+  bool is_at_work(int rank) const {
+    const State& state = states_[static_cast<std::size_t>(rank)];
+    return state.works_until > snapshot_.now || state.sleeps;
+  }
+
+  bool has_ended_well() const {
+    return std::ranges::all_of(snapshot_.ranks,
+                               [](const Rank& rank) { return rank.fate.kind == Fate::Kind::finished; });
+  }
+
+ private:
+  struct State {
+    std::size_t next = 0;
+    std::vector<std::size_t> open;      // Async calls, as indices into the rank's.
+    std::vector<std::size_t> blocking;  // What the thread waits for.
+    std::vector<std::size_t> awaited;   // What the device's queue waits for, in order.
+    Duration works_until{};
+    Duration moved_at{};
+    bool sleeps = false;
+    bool is_held = false;
+  };
+
+  const Call* counterpart(int member, const Call& call) const {
+    const std::vector<Call>& calls = snapshot_.ranks[static_cast<std::size_t>(member)].calls;
+    const auto found = std::find_if(calls.rbegin(), calls.rend(), [&](const Call& one) {
+      return one.stream == call.stream && one.sequence == call.sequence;
+    });
+    return found == calls.rend() ? nullptr : &*found;
+  }
+
+  bool has_started(int member, const Call& call) const {
+    const Call* own = counterpart(member, call);
+    if (own == nullptr || own->state == CallState::held) return false;
+    const std::vector<Call>& calls = snapshot_.ranks[static_cast<std::size_t>(member)].calls;
+    return std::ranges::none_of(states_[static_cast<std::size_t>(member)].awaited, [&](std::size_t gate) {
+      return calls[gate].awaited->position <= own->position;
+    });
+  }
+
+  bool is_complete(const Call& call) const {
+    return std::ranges::all_of(snapshot_.streams[call.stream].members,
+                               [&](int member) { return has_started(member, call); });
+  }
+
+  bool has_lost_a_peer(const Call& call) const {
+    return std::ranges::any_of(snapshot_.streams[call.stream].members, [&](int member) {
+      return snapshot_.ranks[static_cast<std::size_t>(member)].fate.process_gone &&
+             counterpart(member, call) == nullptr;
+    });
+  }
+
+  void end(Rank& rank, Fate fate) const {
+    rank.fate = std::move(fate);
+    rank.fate.process_gone = true;
+    rank.fate.time = snapshot_.now;
+    rank.threads[0].wait.reset();
+  }
+
+  void await(Rank& rank, State& state, std::size_t index) const {
+    if (program_.queued) {
+      rank.calls[index].awaited = {rank.calls.size(), 0};
+      state.awaited.push_back(index);
+    }
+    if (!program_.queued || rank.calls[index].signature.op == Op::barrier) state.blocking.push_back(index);
+  }
+
+  void make_call(Rank& rank, State& state, const Statement& statement) {
+    Call call{.signature = statement.signature,
+              .stream = statement.stream,
+              .sequence = ++rank.progress[statement.stream].calls,
+              .stack = statement.stack,
+              .time = snapshot_.now,
+              .position = rank.calls.size()};
+    for (const int member : snapshot_.streams[call.stream].members) {
+      const Call* other = member == rank.rank ? nullptr : counterpart(member, call);
+      if (other == nullptr) continue;
+      const Signature& a = call.signature.op == Op::recv ? other->signature : call.signature;
+      const Signature& b = call.signature.op == Op::recv ? call.signature : other->signature;
+      const Difference difference = a.op == Op::send
+                                        ? compare_transfer(a, a.count, b, b.count, !program_.queued)
+                                        : compare_collectives(a, b);
+      state.is_held = state.is_held || difference != Difference::none;
+    }
+    if (state.is_held) {
+      call.state = CallState::held;
+      rank.threads[0].wait = {call.stream, call.sequence, snapshot_.now};
+    }
+    rank.calls.push_back(call);
+    if (statement.kind == Kind::listen || state.is_held) return;
+    statement.async ? state.open.push_back(call.position) : await(rank, state, call.position);
+  }
+
+  // True if the thread's wait has come to an end, one way or the other.
+  bool try_waking(Rank& rank, State& state) {
+    Call& call = rank.calls[state.blocking.front()];
+    if (is_complete(call)) {
+      state.blocking.erase(state.blocking.begin());
+      show_wait(rank, state);
+      return true;
+    }
+    if (!errors_are_loud_ || !has_lost_a_peer(call)) return false;
+    call.state = CallState::failed;
+    rank.progress[call.stream].unreliable_from = call.sequence + 1;
+    end(rank, {.kind = Fate::Kind::raised,
+               .exception = Exception{"RuntimeError", "Connection closed by peer", call.stack}});
+    return true;
+  }
+
+  void show_wait(Rank& rank, const State& state) const {
+    if (state.is_held) return;
+    rank.threads[0].wait.reset();
+    if (state.blocking.empty()) return;
+    const Call& call = rank.calls[state.blocking.front()];
+    rank.threads[0].wait = {call.stream, call.sequence, snapshot_.now};
+  }
+
+  bool try_step(std::size_t index) {
+    Rank& rank = snapshot_.ranks[index];
+    State& state = states_[index];
+    if (!state.awaited.empty() && is_complete(rank.calls[state.awaited.front()])) {
+      state.awaited.erase(state.awaited.begin());
+      return true;
+    }
+    if (rank.fate.process_gone || state.sleeps || state.is_held || state.works_until > snapshot_.now)
+      return false;
+    if (!state.blocking.empty()) return try_waking(rank, state);
+    if (state.next == program_.by_rank[index].size()) {
+      end(rank, {.kind = Fate::Kind::finished});
+      return true;
+    }
+    const Statement& statement = program_.by_rank[index][state.next];
+    if (rank.threads[0].stack != statement.stack) state.moved_at = snapshot_.now;
+    rank.threads[0].stack = statement.stack;
+    rank.activity = rank.threads[0].activity =
+        statement.kind == Kind::work ? Activity::computing : Activity::sleeping;
+    if (statement.kind == Kind::read && !state.awaited.empty()) return false;
+    ++state.next;
+    state.moved_at = snapshot_.now;
+    run(rank, state, statement);
+    show_wait(rank, state);
+    return true;
+  }
+
+  void run(Rank& rank, State& state, const Statement& statement) {
+    switch (statement.kind) {
+      case Kind::call:
+      case Kind::listen:
+        return make_call(rank, state, statement);
+      case Kind::wait:
+        for (const std::size_t open : std::exchange(state.open, {})) await(rank, state, open);
+        return;
+      case Kind::work:
+        state.works_until = snapshot_.now + statement.duration;
+        return;
+      case Kind::raise:
+        return end(rank, {.kind = Fate::Kind::raised,
+                          .exception = Exception{"ValueError", "injected", statement.stack}});
+      case Kind::die:
+        return end(rank, {.kind = Fate::Kind::killed, .signal = 9});
+      case Kind::sleep:
+        state.sleeps = true;
+        return;
+      case Kind::read:
+        return;
+    }
+  }
+
+  Program& program_;
+  Random& random_;
+  Snapshot& snapshot_;
+  std::vector<State> states_;
+  bool errors_are_loud_;
+};
+
+bool is_fitting(Injection injection, Verdict verdict) {
+  switch (injection) {
+    case Injection::none:
+    case Injection::endless_sleep:
+      return false;
+    case Injection::wrong_size:
+    case Injection::wrong_dtype:
+      return verdict == Verdict::mismatch;
+    case Injection::exception:
+    case Injection::kill:
+      return verdict == Verdict::rank_failed;
+    default:
+      return verdict == Verdict::mismatch || verdict == Verdict::missing || verdict == Verdict::deadlock;
+  }
+}
+
+std::string complaint_about(const Finding& finding, const Program& program, const Machine& machine) {
+  const auto is_fair = [&](int rank) {
+    // While others wait, a rank that works for an hour is rightly named, and so is one that went astray.
+    if (finding.warning && machine.is_at_work(rank)) return true;
+    return rank == program.culprit && program.injection != Injection::none;
+  };
+  if (!finding.warning && !is_fitting(program.injection, finding.verdict))
+    return "wrong verdict: " + finding.summary;
+  return std::ranges::all_of(finding.culprits, is_fair)
+             ? ""
+             : "blamed " + name_ranks(finding.culprits) + ": " + finding.summary;
+}
+
+}  // namespace
+
+Outcome simulate(std::uint64_t seed) {
+  Random random(seed);
+  Program program = generate(random);
+  Machine machine(program, random);
+  Outcome outcome{program.injection};
+  std::optional<Finding> last;
+  const auto look = [&] {
+    const auto diagnosis = diagnose(machine.observe());
+    last = diagnosis ? std::optional(diagnosis->finding) : std::nullopt;
+    if (last) outcome.complaint = complaint_about(*last, program, machine);
+    return last && (!last->warning || !outcome.complaint.empty());
+  };
+
+  bool is_decided = false;
+  while (!is_decided) {
+    if (machine.step()) {
+      is_decided = random.one_in(150) && look();
+      continue;
+    }
+    const auto wake = machine.next_wake();
+    // Nothing can move, so time passes: a few seconds first, when proofs fall due, and then the rest.
+    for (const Duration pause : {Duration(6s), Duration(100s)}) {
+      const Duration left = wake ? *wake - machine.observe().now - 1ms : pause;
+      if (is_decided || left <= Duration{}) break;
+      machine.pass(std::min(pause, left));
+      is_decided = (!wake || random.one_in(3)) && look();
+    }
+    if (!wake) break;
+    machine.pass(*wake - machine.observe().now);
+  }
+
+  outcome.named_the_culprit = last && last->culprits == Ranks{program.culprit};
+  if (!last && !machine.has_ended_well()) outcome.complaint = "said nothing of a job that cannot go on";
+  if (!outcome.complaint.empty()) {
+    outcome.complaint += " (seed " + std::to_string(seed) + ", injection " +
+                         std::to_string(static_cast<int>(program.injection)) + " on rank " +
+                         std::to_string(program.culprit) + (program.queued ? ", queued)" : ")");
+  }
+  return outcome;
+}
+
+}  // namespace lockstep::simulation

@@ -1,0 +1,124 @@
+#include "tap/world.h"
+
+#include <gmock/gmock.h>
+
+#include <future>
+#include <thread>
+
+#include "scratch_folder.h"
+
+namespace lockstep::tap {
+namespace {
+
+using testing::ThrowsMessage;
+
+constexpr Handle kGroup = 0x1000;
+
+struct PlainHost : Host {
+  Caller caller(board::Writer& /*writer*/) override { return {}; }
+  std::uint8_t current_queue(Device /*device*/) override { return 0; }
+  std::string_view type_name(Device device) override { return device.type == 0 ? "cpu" : "cuda"; }
+};
+
+CallSpec call_of(Op op, std::int64_t count, int peer = kNoRoot) {
+  return {.group = kGroup,
+          .signature = {.op = op, .dtype = Dtype::float32, .element_size = 4, .root = peer, .count = count}};
+}
+
+// True if the call went out with nobody disputing it.
+bool send(World& world, const CallSpec& call) {
+  const World::Ticket ticket = world.enter(call);
+  world.leave(call, ticket, CallState::sent, 0);
+  return !ticket.disputed;
+}
+
+class TwoWorlds : public testing::Test {
+ protected:
+  TwoWorlds() {
+    for (World* world : {&first, &second}) {
+      const GroupSpec spec{.name = "0",
+                           .label = "default",
+                           .members = {0, 1},
+                           .backend_by_device = {{"cpu", "gloo"}, {"cuda", "nccl"}}};
+      world->finish_group(world->begin_group(spec), kGroup);
+    }
+  }
+
+  void await_hold() {
+    while (second.slab().disputes.load() == 0) std::this_thread::yield();
+  }
+
+  ScratchFolder folder;
+  World first{board::path_for("test"), 2, 0, true, std::make_unique<PlainHost>()};
+  World second{board::path_for("test"), 2, 1, true, std::make_unique<PlainHost>()};
+};
+
+TEST_F(TwoWorlds, ACallThatCannotPairThrowsAfterTheReportAndSoDoAllLaterOnes) {
+  send(first, call_of(Op::all_reduce, 1));
+  auto held = std::async(std::launch::async, [&] { send(second, call_of(Op::all_reduce, 2)); });
+  await_hold();
+  EXPECT_EQ(held.wait_for(std::chrono::milliseconds(20)), std::future_status::timeout);
+  first.board().set(board::Roster::kReported);
+  const auto refusal = ThrowsMessage<OutOfStep>(
+      "lockstep: rank 1 called all_reduce of 2 x float32 while rank 0 called all_reduce of 1 x float32 "
+      "(group "
+      "\"default\", call 1). The call was not sent. See Lockstep's report for the cause.");
+  EXPECT_THAT([&] { held.get(); }, refusal);
+  EXPECT_THAT([&] { send(second, call_of(Op::all_reduce, 1)); }, refusal);
+}
+
+TEST_F(TwoWorlds, AHeldCallGoesOutWhenThePeersIsWithdrawn) {
+  const CallSpec refused = call_of(Op::all_gather, 1);
+  const World::Ticket ticket = first.enter(refused);
+  auto held = std::async(std::launch::async, [&] { send(second, call_of(Op::all_reduce, 2)); });
+  await_hold();
+  first.leave(refused, ticket, CallState::withdrawn, 0);
+  held.get();
+  EXPECT_EQ(second.slab().disputes.load(), 0);
+  EXPECT_TRUE(send(first, call_of(Op::all_reduce, 2)));
+}
+
+TEST_F(TwoWorlds, AHeldCallGoesOutWhenTheMonitorIsGone) {
+  send(first, call_of(Op::all_reduce, 1));
+  first.board().set(board::Roster::kStoodDown);
+  EXPECT_FALSE(send(second, call_of(Op::all_reduce, 2)));
+}
+
+TEST_F(TwoWorlds, EachBackendCountsItsOwnCalls) {
+  CallSpec on_gpu = call_of(Op::all_gather, 8);
+  on_gpu.device.type = 1;
+  EXPECT_TRUE(send(first, on_gpu) && send(first, call_of(Op::all_reduce, 1)));
+  EXPECT_TRUE(send(second, call_of(Op::all_reduce, 1)) && send(second, on_gpu));
+}
+
+TEST_F(TwoWorlds, MessagesGoUncheckedAfterAReceiveFromAnySource) {
+  EXPECT_TRUE(send(first, call_of(Op::send, 100, 1)) && send(first, call_of(Op::send, 1, 1)));
+  EXPECT_TRUE(send(second, call_of(Op::recv, 100)) && send(second, call_of(Op::recv, 1, 0)));
+  EXPECT_EQ(second.slab().unchecked.load(), 2);
+}
+
+TEST_F(TwoWorlds, ATagForEachMessageLeavesRoomForGroups) {
+  for (int tag = 0; tag < 3000; ++tag) {
+    CallSpec message = call_of(Op::send, 1, 1);
+    message.tag = tag;
+    send(first, message);
+  }
+  EXPECT_FALSE(first.slab().forgot_streams.load());
+  EXPECT_GT(first.slab().unchecked.load(), 0);
+}
+
+TEST_F(TwoWorlds, ThreadsOfOneRankMayCallAtOnce) {
+  constexpr int kCalls = 2000;
+  const auto play = [](World& world) {
+    for (int call = 0; call < kCalls; ++call) ASSERT_TRUE(send(world, call_of(Op::all_reduce, 1)));
+  };
+  {
+    const std::array<std::jthread, 3> threads = {std::jthread(play, std::ref(first)),
+                                                 std::jthread(play, std::ref(first)),
+                                                 std::jthread(play, std::ref(second))};
+  }
+  EXPECT_EQ(first.recorded_calls(), 2 * kCalls);
+}
+
+}  // namespace
+}  // namespace lockstep::tap
