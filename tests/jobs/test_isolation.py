@@ -13,6 +13,7 @@ def test_two_jobs_side_by_side(lab):
     good, bad = (lab.start(guarded(forkrun(script, ranks=3)), cwd=script.parent) for script in scripts)
     for job in good, bad:
         job.wait_for("ready", count=3)
+    assert good.monitor()[1] != bad.monitor()[1]
     lab.touch("bad/go")
     bad.finish(boards_left=1).assert_finding("mismatch", culprits=[1])
     lab.touch("good/go")

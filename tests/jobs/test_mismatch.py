@@ -75,8 +75,8 @@ def test_one_report_for_the_job_is_printed_when_found_and_again_last(lab):
     noise, _, last = result.stderr.rpartition("error[mismatch]: ")
     assert "forkrun: rank" in noise and "forkrun: rank" not in last
     assert last.startswith(result.report["summary"])
-    assert re.search(r"rank 1: all_reduce of 4 x int32", last)
-    assert re.search(r"ranks 0, ?2[-,] ?3: all_reduce of 4 x float32", last)
+    assert "rank 1: all_reduce of 4 x int32" in last
+    assert "ranks 0, 2 and 3: all_reduce of 4 x float32" in last
     assert re.search(r"--> \S*train.py:\d+", last) and "dist.all_reduce(counts)" in last
     assert "help: " in last
     assert "\x1b" not in result.stderr

@@ -87,7 +87,8 @@ def test_calls_go_on_while_another_thread_keeps_the_gil(lab):
             Path("received").touch()
         dist.destroy_process_group()
     """)
-    lab.run(guarded(forkrun(script))).assert_healthy()
+    # Flight Recorder, which is on by default, does take the GIL.
+    lab.run(guarded(forkrun(script)), env={"TORCH_FR_BUFFER_SIZE": 0}).assert_healthy()
 
 
 def test_a_fake_world_is_recorded_and_not_judged(lab):

@@ -83,15 +83,19 @@ class Job:
         return [int(at.name) for at in Path("/proc").glob("[0-9]*") if token in _read(at / "environ")]
 
     def monitor(self):
-        """The pid of this job's monitor and the path of its board, once there is one."""
+        """The pid of this job's monitor and the path of its board. Call it once the world has formed.
 
-        def find():
-            for pid in self.pids():
-                words = os.fsdecode(_read(Path(f"/proc/{pid}/cmdline"))).split("\0")
-                if Path(words[0]).name == "lockstep-monitor":
-                    return pid, Path(words[1])
+        The rendezvous has a monitor of its own, so this waits for that one to leave.
+        """
 
-        return wait_until(find, "the monitor")
+        def only_monitor():
+            lines = {pid: os.fsdecode(_read(Path(f"/proc/{pid}/cmdline"))).split("\0") for pid in self.pids()}
+            found = [
+                (pid, Path(line[1])) for pid, line in lines.items() if line[0].endswith("lockstep-monitor")
+            ]
+            return found[0] if len(found) == 1 else None
+
+        return wait_until(only_monitor, "a single monitor")
 
     def wait_for(self, pattern, count=1):
         """Wait until the output has matched so many times, and return the matches."""
