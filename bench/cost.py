@@ -59,6 +59,8 @@ class Race:
             elif name in self.times and name != BASELINE:
                 added = [time * scale for time in self.added(name)]
                 median_row(f"+ {name}", added, "%" if percent else "us", target if name == GUARDED else None)
+        if target is not None and abs(statistics.median(self.added(CONTROL))) * scale > target / 2:
+            print("  The two baselines differ by over half the target, so this run cannot decide it.")
         print(f"  Lockstep recorded {self.recorded:,} calls in {self.made:,} repeats")
 
 

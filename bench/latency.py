@@ -22,11 +22,10 @@ FAULTS = {
 
 def time_startup(prefix: list[str | Path]) -> tuple[float, float]:
     """Seconds until the command runs, and from torch's plug-ins to the end of the first call."""
-    env = {**environment(), "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
     with tempfile.TemporaryDirectory() as folder:
         start = time.monotonic()
         command = [*prefix, sys.executable, HERE / "starting_job.py"]
-        job = json.loads(subprocess.check_output(command, cwd=folder, env=env).splitlines()[-1])
+        job = json.loads(subprocess.check_output(command, cwd=folder, env=environment()).splitlines()[-1])
     return job["started"] - start, job["first_call"] - job["imported"]
 
 

@@ -7,6 +7,7 @@ import time
 
 def main() -> None:
     started = time.monotonic()
+    os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
     import torch
     import torch.distributed as dist
 
