@@ -21,11 +21,15 @@ def own_mib(process: Path) -> float:
 
 def added_per_rank(plain: World, guarded: World, monitored: bool) -> float:
     """A rank's extra memory in MiB, with its share of the whole board and of the monitor."""
-    without, within = (
-        [rank["RssAnon"] + rank["RssFile"] for rank in world.order("memory")] for world in (plain, guarded)
+    without, within = plain.order("memory"), guarded.order("memory")
+    own = sum(
+        ours[kind] - base[kind]
+        for ours, base in zip(within, without, strict=True)
+        for kind in ("RssAnon", "RssFile")
     )
-    shared = guarded.board_bytes() / MIB + (own_mib(guarded.monitor()) if monitored else 0)
-    return (sum(within) - sum(without) + shared) / len(within)
+    # A fake world has no monitor, and its board no name: only the rank's own count shows it.
+    shared = guarded.board_bytes() / MIB + own_mib(guarded.monitor()) if monitored else within[0]["RssShmem"]
+    return (own + shared) / len(within)
 
 
 def growth(label: str, backend: str, task: str, warm_up: int, count: int) -> None:
