@@ -19,6 +19,34 @@ Tokens tokens_of(Sites& sites, const History& history) {
   return tokens;
 }
 
+// Two lines that are each one rank's own, and that met, stand for each other from then on: the two
+// branches of an `if rank == 0`, or the two ends of main_process_first().
+Tokens with_counterparts_renamed(const Tokens& a, const std::unordered_set<std::uint64_t>& in_a, Tokens b) {
+  const std::unordered_set<std::uint64_t> in_b(b.begin(), b.end());
+  std::unordered_map<std::uint64_t, std::uint64_t> names;
+  std::unordered_set<std::uint64_t> taken;
+  // The last pair is the fault itself.
+  for (std::size_t i = 0; i + 1 < std::max(a.size(), b.size()) && i < std::min(a.size(), b.size()); ++i) {
+    if (!in_b.contains(a[i]) && !in_a.contains(b[i]) && !names.contains(b[i]) && taken.insert(a[i]).second)
+      names[b[i]] = a[i];
+  }
+  for (std::uint64_t& token : b) {
+    if (const auto name = names.find(token); name != names.end()) token = name->second;
+  }
+  return b;
+}
+
+// Where the histories, taken number by number, last came apart; if that is before their last call.
+std::optional<std::size_t> last_fork(Sites& sites, const History& first, const Tokens& a,
+                                     const History& second, const Tokens& b) {
+  const std::size_t common = std::min(a.size(), b.size());
+  std::size_t at = common;
+  while (at > 0 && a[at - 1] != b[at - 1] && !sites.is_stand_in(*first[at - 1]) &&
+         !sites.is_stand_in(*second[at - 1]))
+    --at;
+  return at < common && at + 1 < std::max(a.size(), b.size()) ? std::optional(at) : std::nullopt;
+}
+
 // How many calls to pass over in each history to get them together again.
 struct Skip {
   std::size_t first = 1;
@@ -74,8 +102,8 @@ bool Sites::is_stand_in(const Call& call) const {
 
 Alignment align(Sites& sites, const History& first, const History& second) {
   const Tokens a = tokens_of(sites, first);
-  const Tokens b = tokens_of(sites, second);
   const std::unordered_set<std::uint64_t> in_a(a.begin(), a.end());
+  const Tokens b = with_counterparts_renamed(a, in_a, tokens_of(sites, second));
   const std::unordered_set<std::uint64_t> in_b(b.begin(), b.end());
 
   Alignment alignment;
@@ -83,12 +111,13 @@ Alignment align(Sites& sites, const History& first, const History& second) {
   std::size_t i = 0;
   std::size_t j = 0;
   while (i < a.size() && j < b.size()) {
-    ends_together = a[i] == b[j];
     const bool only_a = !in_b.contains(a[i]);
     const bool only_b = !in_a.contains(b[j]);
+    // Two lines met for the first time may be counterparts, and say nothing either way.
+    if (!only_a || !only_b) ends_together = a[i] == b[j];
     Skip skip;
-    // Lines that are each one rank's own are counterparts, as in main_process_first().
-    if (!ends_together && !(only_a && only_b) && !sites.is_stand_in(*first[i]) &&
+
+    if (a[i] != b[j] && !(only_a && only_b) && !sites.is_stand_in(*first[i]) &&
         !sites.is_stand_in(*second[j])) {
       skip = only_a || only_b ? Skip{only_a ? 1U : 0U, only_b ? 1U : 0U} : find_skip(a, i, b, j);
     }
@@ -103,6 +132,7 @@ Alignment align(Sites& sites, const History& first, const History& second) {
   }
   // A shift explains the fault only if it lasts to the end.
   if (i == j || !ends_together) alignment.parting.reset();
+  alignment.fork = last_fork(sites, first, a, second, b);
   for (; i < a.size(); ++i) alignment.columns.push_back({first[i], nullptr});
   for (; j < b.size(); ++j) alignment.columns.push_back({nullptr, second[j]});
   return alignment;

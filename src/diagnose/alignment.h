@@ -34,6 +34,8 @@ struct Alignment {
     bool first_has_extra = false;
   };
   std::optional<Parting> parting;
+  /// The index from which the calls with equal numbers all come from different places, if not just the last.
+  std::optional<std::size_t> fork;
 };
 
 /// Both histories must begin at the same call number.

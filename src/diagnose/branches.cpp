@@ -129,8 +129,11 @@ void read_branches(const Job& job, Sites& sites, const History& before, Side& si
 
   // The outermost condition is the one to move the call out of.
   const std::vector<Enclosure> outward(own.rbegin(), own.rend());
-  if (const Enclosure* condition =
-          first_that(outward, [](const Block& block) { return block.depends_on_rank; })) {
+  const Enclosure* condition = first_that(outward, [](const Block& block) { return block.depends_on_rank; });
+  // One under which this call has paired before is part of the program's design.
+  const bool has_paired_before = std::ranges::any_of(
+      before, [&](const Call* call) { return sites.site(*call) == sites.site(*side.parting); });
+  if (condition != nullptr && !has_paired_before) {
     return mark_rank_condition(*condition, side);
   }
   if (!side.as_on_earlier_passes) {
@@ -144,13 +147,23 @@ void read_branches(const Job& job, Sites& sites, const History& before, Side& si
     return;
   }
 
+  if (other.rank_condition) return;
+
   // These ranks did as always, so the question is how the others got past their call.
-  if (const Enclosure* loop = first_that(outward, is_loop); loop != nullptr && other.parting == other.call) {
+  if (const Enclosure* loop = first_that(outward, is_loop); loop != nullptr) {
     const auto depth = std::ranges::find(all, loop->block, &Enclosure::block);
-    const bool runs_once_a_pass = std::none_of(all.begin(), depth, [](const Enclosure& inner) {
-      return inner.block->kind == Kind::loop || inner.block->kind == Kind::branch ||
-             contains(inner.block->text, "accumulate");
-    });
+    // An inner loop's passes can be told from those of its earlier runs only by a call between them.
+    const auto outer =
+        std::find_if(depth + 1, all.end(), [&](const Enclosure& one) { return is_loop(*one.block); });
+    const bool runs_are_apart =
+        outer == all.end() || std::ranges::any_of(before, [&](const Call* call) {
+          return is_in_loop(job, call->stack, *outer) && !is_in_loop(job, call->stack, *loop);
+        });
+    const bool runs_once_a_pass =
+        runs_are_apart && std::none_of(all.begin(), depth, [](const Enclosure& inner) {
+          return inner.block->kind == Kind::loop || inner.block->kind == Kind::branch ||
+                 contains(inner.block->text, "accumulate");
+        });
     side.stayed_in_loop = *loop->block;
     side.marks.push_back({*loop->frame, *loop->block,
                           label_for_loop(job, sites, before, side, other, *loop, runs_once_a_pass)});

@@ -61,14 +61,8 @@ bool failed_alike(const Job& job, const Ended& a, const Ended& b) {
 void add_victims(const Job& job, Fault& fault) {
   const Ranks culprits = fault.culprits();
   std::vector<Side> victims;
-  Ranks echoes;
-  const Exception* echo = nullptr;
   for (const Rank& rank : job.ranks()) {
     if (std::ranges::binary_search(culprits, rank.rank)) continue;
-    if (const Ending ending = ending_of(job, rank); ending.kind == Kind::echo) {
-      echoes.push_back(rank.rank);
-      if (echo == nullptr) echo = ending.exception;
-    }
     const Call* call = first_unanswered_call(job, rank);
     if (call == nullptr) continue;
     victims.push_back(side_of_call(job, rank, call));
@@ -79,10 +73,6 @@ void add_victims(const Job& job, Fault& fault) {
     }
   }
   for (Side& side : folded(std::move(victims))) fault.sides.push_back(std::move(side));
-  if (echo != nullptr) {
-    fault.notes.push_back(
-        fmt::format("the {} on {} is an effect of this, not a second fault", echo->type, name_ranks(echoes)));
-  }
 }
 
 Fault failure_fault(const Job& job, const std::vector<Ended>& failed) {
@@ -203,12 +193,10 @@ Fault missing_fault(const Job& job, StreamId stream, std::uint64_t sequence, con
   Fault fault{.verdict = Verdict::missing, .stream = stream, .sequence = sequence};
   std::vector<Side> waiting;
   std::vector<Side> absent;
-  Ranks echoes;
   for (const int member : job.stream(stream).members) {
     if (job.arrival(member, stream, sequence) != Arrival::made) continue;
     const Rank& rank = *job.rank(member);
     waiting.push_back(side_of_call(job, rank, find_call(rank, stream, sequence)));
-    if (ending_of(job, rank).kind == Kind::echo) echoes.push_back(member);
   }
   for (const int number : gone) absent.push_back(side_of_gone(job, *job.rank(number), stream));
 
@@ -227,10 +215,7 @@ Fault missing_fault(const Job& job, StreamId stream, std::uint64_t sequence, con
       "{} called {}, but {} had {}", name_ranks(caller.ranks),
       caller.call != nullptr ? name_of(caller.call->signature.op) : "a collective", name_ranks(gone),
       leaver.fate.kind == Fate::Kind::finished && !leaver.left_at ? "finished" : "left the group");
-  if (!echoes.empty()) {
-    fault.notes.push_back(
-        fmt::format("the error on {} is an effect of this, not a second fault", name_ranks(sorted(echoes))));
-  }
+
   return fault;
 }
 
@@ -264,7 +249,6 @@ Detection find_cause_of_echoes(const Job& job, const Patience& patience) {
       }
     }
     if (!gone.empty()) {
-      // Those that are still on their way out belong with the gone.
       Fault fault = missing_fault(job, call->stream, call->sequence, gone);
       fault.time = time;
       return {std::move(fault), may_wait && !late.empty()};
@@ -278,8 +262,7 @@ Detection find_cause_of_echoes(const Job& job, const Patience& patience) {
       }
       Fault fault = stall_fault(job, std::move(sides), late, std::max(time - call->time, Duration{}));
       fault.time = time;
-      fault.notes.push_back(
-          fmt::format("the backend gave up on rank {}, and that ended the job", victim->rank->rank));
+      fault.notes.emplace_back("the backend gave up waiting, and that ended the job");
       // A rank's connections close a moment before its death is seen.
       return {std::move(fault), may_wait};
     }

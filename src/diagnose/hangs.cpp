@@ -4,9 +4,11 @@
 #include <algorithm>
 #include <set>
 
+#include "diagnose/alignment.h"
 #include "diagnose/errors.h"
 #include "diagnose/sides.h"
 #include "diagnose/waits.h"
+#include "model/hash.h"
 
 namespace lockstep::diagnosis {
 namespace {
@@ -83,6 +85,43 @@ std::optional<Fault> find_missing(const Job& job, const WaitGraph& graph, const 
   return std::nullopt;
 }
 
+// A rank outside the cycle joins the side of one in it only if it came the same way. Others may wait on
+// the very same line for no fault of their own.
+void take_sides(const Job& job, const std::vector<const Wait*>& cycle, const std::vector<const Wait*>& others,
+                Fault& fault) {
+  constexpr std::ptrdiff_t kCallsCompared = 32;
+  Sites sites(job);
+  const auto way_to = [&](const Wait& wait) {
+    std::uint64_t way = 0;
+    if (wait.call == nullptr) return way;
+    const Call* call = wait.call - std::min(kCallsCompared, wait.call - wait.rank->calls.data());
+    for (; call <= wait.call; ++call) way = mix(way, sites.site(*call));
+    return way;
+  };
+  std::map<std::uint64_t, std::size_t> side_by_way;
+  for (const Wait* wait : cycle) {
+    const auto [entry, is_new] = side_by_way.try_emplace(way_to(*wait), fault.sides.size());
+    if (is_new) fault.sides.push_back(side_of_call(job, *wait->rank, wait->call));
+    Side& side = fault.sides[entry->second];
+    side.ranks.push_back(wait->rank->rank);
+    if (!is_new && side.call != nullptr && is_point_to_point(side.call->signature.op)) {
+      // Round a ring, each rank names another peer from the same line.
+      Signature anonymous = side.call->signature;
+      anonymous.root = kNoRoot;
+      side.action = describe(anonymous);
+    }
+  }
+  Ranks behind;
+  for (const Wait* wait : others) {
+    const auto side = side_by_way.find(way_to(*wait));
+    (side == side_by_way.end() ? behind : fault.sides[side->second].ranks).push_back(wait->rank->rank);
+  }
+  for (Side& side : fault.sides) side.ranks = sorted(std::move(side.ranks));
+  if (!behind.empty())
+    fault.notes.push_back(
+        fmt::format("{} {} behind them", name_ranks(sorted(behind)), by_number(behind, "waits", "wait")));
+}
+
 std::optional<Fault> find_deadlock(const Job& job, const WaitGraph& graph, const Patience& patience) {
   const auto hopeless = graph.hopeless_waits(WaitGraph::Question::proven_cycles, patience.for_cycle);
   const auto wait_of = [&](int rank) -> const Wait* {
@@ -106,11 +145,9 @@ std::optional<Fault> find_deadlock(const Job& job, const WaitGraph& graph, const
 
   constexpr std::size_t kMostLinksShown = 6;
   Fault fault{.verdict = Verdict::deadlock};
-  std::vector<Side> sides;
   Ranks members;
   for (const Wait* wait : cycle) {
     members.push_back(wait->rank->rank);
-    sides.push_back(side_of_call(job, *wait->rank, wait->call));
     if (fault.context.size() < kMostLinksShown) {
       const bool is_queued = job.arrival(hopeless.at(wait), wait->stream, wait->sequence) == Arrival::made;
       fault.context.push_back(fmt::format("rank {} waits in {} for rank {}{}", wait->rank->rank,
@@ -122,19 +159,12 @@ std::optional<Fault> find_deadlock(const Job& job, const WaitGraph& graph, const
     fault.context.push_back(fmt::format("and so on, through {} more ranks, back to rank {}",
                                         cycle.size() - kMostLinksShown, members[0]));
   }
+  std::vector<const Wait*> others;
   for (const auto& entry : hopeless) {
-    const Wait& wait = *entry.first;
-    if (&wait == wait_of(wait.rank->rank)) sides.push_back(side_of_call(job, *wait.rank, wait.call));
+    const int rank = entry.first->rank->rank;
+    if (entry.first == wait_of(rank) && std::ranges::count(members, rank) == 0) others.push_back(entry.first);
   }
-  // Round a ring of sends or receives, each rank names another peer from the same line.
-  for (Side& side : sides) {
-    if (side.call != nullptr && is_point_to_point(side.call->signature.op)) {
-      Signature anonymous = side.call->signature;
-      anonymous.root = kNoRoot;
-      side.action = describe(anonymous);
-    }
-  }
-  fault.sides = folded(std::move(sides));
+  take_sides(job, cycle, others, fault);
   fault.summary = fmt::format("{} wait for each other, and none can go on", name_ranks(sorted(members)));
   return fault;
 }
@@ -269,7 +299,8 @@ Fault stall_fault(const Job& job, std::vector<Side> waiting, const Ranks& late, 
   if (late.empty() && call != nullptr && call->stream != kNoStream) {
     fault.notes.emplace_back(
         job.absent(call->stream, call->sequence).empty()
-            ? "every member has made this call, so the time goes in the transfer or the network"
+            ? "every member has made this call, so the time goes in the transfer, or in calls queued before "
+              "it"
             : "the ranks wait for each other, but another of their threads could still break the cycle");
   }
   for (Side& side : waiting) {

@@ -43,6 +43,11 @@ void find_parting(const Job& job, Sites& sites, Fault& fault, History first, His
   if (!parting || job.stream(*fault.stream).channel || (same_line && !shift_explains_it())) {
     fault.columns = columns_by_number(first, second);
     fault.parting_column = fault.columns.empty() ? 0 : fault.columns.size() - 1;
+    if (alignment.fork && !job.stream(*fault.stream).channel) {
+      fault.parting_column = *alignment.fork;
+      a.parting = first[*alignment.fork];
+      b.parting = second[*alignment.fork];
+    }
     return;
   }
   a.parting = first[parting->first_index];
@@ -128,13 +133,20 @@ void trace_origin(const Job& job, Fault& fault) {
     compare_with_earlier_passes(sites, histories[i], fault.sides[i], opponent(i));
   }
   // Where each rank has always gone its own way, habit tells nothing.
-  if (std::ranges::all_of(fault.sides, &Side::as_on_earlier_passes)) {
+  const bool all_as_usual = std::ranges::all_of(fault.sides, &Side::as_on_earlier_passes);
+  if (all_as_usual) {
     for (Side& side : fault.sides) side.as_on_earlier_passes = false;
   }
-  for (std::size_t i = 0; i < traced; ++i)
-    read_branches(job, sites, histories[i], fault.sides[i], opponent(i));
+  // Those that left the usual path first: a rank condition there makes guesses on the other side needless.
+  for (const bool usual : {false, true}) {
+    for (std::size_t i = 0; i < traced; ++i) {
+      if (fault.sides[i].as_on_earlier_passes == usual)
+        read_branches(job, sites, histories[i], fault.sides[i], opponent(i));
+    }
+  }
 
-  const bool has_one_cause = fault.verdict != Verdict::deadlock || fault.sides.size() == 2;
+  // In a cycle of usual calls, some rank went astray earlier, and numbers do not say which.
+  const bool has_one_cause = fault.verdict != Verdict::deadlock || (fault.sides.size() == 2 && !all_as_usual);
   const bool is_exchange = fault.sides[0].call != nullptr && fault.sides[1].call != nullptr &&
                            fault.sides[0].call->signature.op == Op::all_to_all &&
                            fault.difference != Difference::op;

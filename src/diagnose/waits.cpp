@@ -1,7 +1,6 @@
 #include "diagnose/waits.h"
 
 #include <algorithm>
-#include <deque>
 #include <set>
 
 #include "model/libraries.h"
@@ -10,65 +9,6 @@ namespace lockstep::diagnosis {
 namespace {
 
 using namespace std::chrono_literals;
-
-// Conservative: false wherever some algorithm or buffer lets the call end without that member.
-bool call_needs(const Stream& stream, const Call& call, int self, int member) {
-  const Signature& signature = call.signature;
-  if (signature.count == 0 && signature.op != Op::all_to_all) return false;
-  const bool pair_of_blocking_ranks = !stream.queued && stream.members.size() == 2;
-  switch (signature.op) {
-    case Op::send:
-      return !stream.queued;
-    case Op::broadcast:
-    case Op::scatter:
-      return member == signature.root || pair_of_blocking_ranks;
-    case Op::gather:
-    case Op::reduce:
-      return self == signature.root || pair_of_blocking_ranks;
-    case Op::all_to_all: {
-      const auto index =
-          static_cast<std::size_t>(std::ranges::find(stream.members, member) - stream.members.begin());
-      if (call.receives.size() == 1) return call.receives[0] > 0;
-      return index < call.receives.size() && call.receives[index] > 0;
-    }
-    default:
-      return true;
-  }
-}
-
-// One device queue of one rank: its calls in order, and the points at which it waits for a call to end.
-struct Queue {
-  struct Step {
-    const Call* call;
-    bool is_gate;
-  };
-  const Rank* rank;
-  std::deque<Step> steps;
-};
-
-std::vector<Queue> queues_of(const Job& job, const Rank& rank) {
-  std::multimap<std::pair<std::uint64_t, bool>, std::pair<std::uint8_t, Queue::Step>> in_order;
-  for (const Call& call : rank.calls) {
-    if (call.sequence == 0 || !job.stream(call.stream).queued || call.state == CallState::held) continue;
-    in_order.insert({{call.position, true}, {call.queue, {&call, false}}});
-    if (call.awaited) {
-      in_order.insert({{call.awaited->position, false}, {call.awaited->queue, {&call, true}}});
-    } else if (call.in_backward) {
-      // DDP waits on a future, which nobody sees, some time before the next step.
-      in_order.insert({{UINT64_MAX, false}, {call.queue, {&call, true}}});
-    }
-  }
-  std::map<std::uint8_t, Queue> queues;
-  for (const auto& entry : in_order) {
-    const auto& [number, step] = entry.second;
-    if (number == Call::kUnknownQueue && step.is_gate) continue;
-    queues.try_emplace(number, Queue{&rank, {}}).first->second.steps.push_back(step);
-  }
-  std::vector<Queue> all;
-  all.reserve(queues.size());
-  for (auto& entry : queues) all.push_back(std::move(entry.second));
-  return all;
-}
 
 bool is_in_torchs_wait(const Stack& stack) {
   if (stack.empty() || library_of(stack.back().file) != "torch") return false;
@@ -92,67 +32,21 @@ bool has_one_thread_and_one_queue(const Job& job, const Rank& rank) {
 
 }  // namespace
 
-WaitGraph::WaitGraph(const Job& job) : job_(job) {
-  run_device_queues();
+WaitGraph::WaitGraph(const Job& job) : job_(job), queues_(run_device_queues(job, Outlook::best)) {
+  for (const auto& [rank, call] : queues_.halted_at) {
+    waits_.push_back({Wait::Kind::device, rank, nullptr, call, call->stream, call->sequence, call->time});
+  }
+  const DeviceQueues at_worst = run_device_queues(job, Outlook::worst);
   for (const Rank& rank : job.ranks()) {
-    if (!rank.fate.process_gone) add_thread_waits(rank);
+    const auto halt = at_worst.halted_at.find(&rank);
+    const bool is_in_doubt = halt != at_worst.halted_at.end() && !queues_.halted_at.contains(&rank);
+    if (!rank.fate.process_gone) add_thread_waits(rank, is_in_doubt ? halt->second : nullptr);
   }
   for (std::size_t index = 0; index < waits_.size(); ++index)
     waits_by_rank_.emplace(waits_[index].rank->rank, index);
 }
 
-// Nothing says when a queued call ends, so run the queues on paper, as far as they could possibly get.
-void WaitGraph::run_device_queues() {
-  std::vector<Queue> queues;
-  std::map<std::pair<int, StreamId>, std::set<std::uint64_t>> unstarted;
-  for (const Rank& rank : job_.ranks()) {
-    for (Queue& queue : queues_of(job_, rank)) {
-      for (const Queue::Step& step : queue.steps) {
-        if (!step.is_gate) unstarted[{rank.rank, step.call->stream}].insert(step.call->sequence);
-      }
-      queues.push_back(std::move(queue));
-    }
-  }
-  // How many of a call's members, in order, are known to have started it.
-  std::map<CallName, std::size_t> members_started;
-  const auto has_started = [&](int member, const Call& call) {
-    const Arrival arrival = job_.arrival(member, call.stream, call.sequence);
-    const auto waiting = unstarted.find({member, call.stream});
-    return arrival == Arrival::unknown ||
-           (arrival == Arrival::made &&
-            (waiting == unstarted.end() || !waiting->second.contains(call.sequence)));
-  };
-  const auto can_end = [&](const Rank& rank, const Call& call) {
-    const Stream& stream = job_.stream(call.stream);
-    if (call.state == CallState::failed || !is_reliable_at(rank, call.stream, call.sequence)) return true;
-    std::size_t& started = members_started[{call.stream, call.sequence}];
-    while (started < stream.members.size() && has_started(stream.members[started], call)) ++started;
-    return std::all_of(stream.members.begin() + static_cast<std::ptrdiff_t>(started), stream.members.end(),
-                       [&](int member) {
-                         return has_started(member, call) || !call_needs(stream, call, rank.rank, member);
-                       });
-  };
-  for (bool moved = true; moved;) {
-    moved = false;
-    for (Queue& queue : queues) {
-      for (; !queue.steps.empty(); queue.steps.pop_front(), moved = true) {
-        const Queue::Step& step = queue.steps.front();
-        if (step.is_gate && !can_end(*queue.rank, *step.call)) break;
-        if (!step.is_gate) unstarted[{queue.rank->rank, step.call->stream}].erase(step.call->sequence);
-      }
-    }
-  }
-  for (const auto& [key, calls] : unstarted) {
-    if (!calls.empty()) first_unstarted_[key] = *calls.begin();
-  }
-  for (const Queue& queue : queues) {
-    if (queue.steps.empty() || queue.rank->fate.process_gone) continue;
-    const Call& call = *queue.steps.front().call;
-    waits_.push_back({Wait::Kind::device, queue.rank, nullptr, &call, call.stream, call.sequence, call.time});
-  }
-}
-
-void WaitGraph::add_thread_waits(const Rank& rank) {
+void WaitGraph::add_thread_waits(const Rank& rank, const Call* may_halt_device) {
   // The latest collectives that some member has yet to start, earliest first.
   constexpr std::size_t kLookBack = 256;
   std::vector<const Call*> open;
@@ -181,20 +75,21 @@ void WaitGraph::add_thread_waits(const Rank& rank) {
                         wait->since});
       continue;
     }
-    if (open.empty() || thread.stack == 0 || thread.still_for < 200ms || !rank.threads_complete) continue;
+    const bool is_asleep = thread.stack != 0 && thread.still_for >= 200ms && rank.threads_complete &&
+                           thread.activity == Activity::sleeping;
     const auto add = [&](Wait::Kind kind, const Call* call) {
       waits_.push_back({kind, &rank, &thread, call, call->stream, call->sequence, call->time});
     };
     // DDP waits in C++, out of sight. But its thread is then asleep, on the very line that made the call.
     const auto own = std::ranges::find(open, thread.stack, &Call::stack);
-    const auto awaited =
-        std::ranges::find_if(open, [](const Call* call) { return call->awaited.has_value(); });
-    if (thread.activity == Activity::sleeping && own != open.end()) {
+
+    if (is_asleep && own != open.end()) {
       add(Wait::Kind::thread, *own);
-    } else if (thread.activity == Activity::sleeping && is_in_torchs_wait(job_.stack(thread.stack))) {
+    } else if (is_asleep && !open.empty() && is_in_torchs_wait(job_.stack(thread.stack))) {
       add(Wait::Kind::implied, open.front());
-    } else if (awaited != open.end() && !thread.daemon) {
-      add(Wait::Kind::implied, *awaited);
+    } else if (may_halt_device != nullptr && !thread.daemon) {
+      add(Wait::Kind::implied, may_halt_device);
+      waits_.back().since = std::max(may_halt_device->time, job_.snapshot().now - thread.still_for);
     }
   }
 }
@@ -210,9 +105,9 @@ const Ranks& WaitGraph::awaited_by(const Wait& wait) const {
   const auto [entry, is_new] = awaited_.try_emplace({wait.stream, wait.sequence});
   if (!is_new) return entry->second;
   for (const int member : job_.stream(wait.stream).members) {
-    const auto unstarted = first_unstarted_.find({member, wait.stream});
+    const auto unstarted = queues_.first_unstarted.find({member, wait.stream});
     if (job_.arrival(member, wait.stream, wait.sequence) != Arrival::made ||
-        (unstarted != first_unstarted_.end() && unstarted->second <= wait.sequence)) {
+        (unstarted != queues_.first_unstarted.end() && unstarted->second <= wait.sequence)) {
       entry->second.push_back(member);
     }
   }

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "diagnose/job.h"
+#include "diagnose/device_queues.h"
 
 namespace lockstep::diagnosis {
 
@@ -50,16 +50,14 @@ class WaitGraph {
  private:
   using CallName = std::pair<StreamId, std::uint64_t>;
 
-  void run_device_queues();
-  void add_thread_waits(const Rank& rank);
+  void add_thread_waits(const Rank& rank, const Call* may_halt_device);
   bool is_stuck_for(const Wait& wait, int member, Question question,
                     const std::map<const Wait*, int>& hopeless) const;
 
   const Job& job_;
   std::vector<Wait> waits_;
   std::multimap<int, std::size_t> waits_by_rank_;
-  /// By rank and stream, for queued streams: the first call that is made and cannot start.
-  std::map<std::pair<int, StreamId>, std::uint64_t> first_unstarted_;
+  DeviceQueues queues_;
   mutable std::map<CallName, Ranks> awaited_;
 };
 

@@ -8,6 +8,7 @@
 
 #include "diagnose/advice.h"
 #include "diagnose/branches.h"
+#include "diagnose/errors.h"
 #include "diagnose/excerpts.h"
 #include "diagnose/sides.h"
 #include "diagnose/timeouts.h"
@@ -46,14 +47,18 @@ std::string summarise_mismatch(const Fault& fault, const Side& first, const Side
 
 // Where the ranks parted long before the fault, the parting is what to show.
 void tell_of_parting(const Job& job, Fault& fault) {
-  const Side& ahead = fault.sides[*fault.side_with_extra_calls];
-  const Side& behind = fault.sides[1 - *fault.side_with_extra_calls];
+  const std::size_t first = fault.side_with_extra_calls.value_or(fault.sides[0].culprit ? 0 : 1);
+  const Side& ahead = fault.sides[first];
+  const Side& behind = fault.sides[1 - first];
   const std::string_view op = name_of(ahead.parting->signature.op);
   const std::string place = job.place(ahead.parting->stack);
   const std::string at = place.empty() ? "" : " at " + place;
   const std::string symptom = fault.summary;
   fault.summary = behind.culprit ? fmt::format("{} skipped the {}{}", name_ranks(behind.ranks), op, at)
                                  : fmt::format("{} made an extra {}{}", name_ranks(ahead.ranks), op, at);
+  if (!fault.side_with_extra_calls)
+    fault.summary = fmt::format("{} parted from {} with the {}{}", name_ranks(ahead.ranks),
+                                name_ranks(behind.ranks), op, at);
   fault.summary += fmt::format(
       ", and {} later {}",
       counted(static_cast<std::int64_t>(fault.sequence - ahead.parting->sequence), "call"), symptom);
@@ -63,7 +68,7 @@ void tell_of_parting(const Job& job, Fault& fault) {
                   "to fit, so their results cannot be trusted",
                   number(ahead.parting->sequence)));
   for (Side& side : fault.sides) {
-    if (side.parting == side.call) continue;
+    if (side.parting == side.call || side.parting == nullptr) continue;
     const std::string last_place = side.call != nullptr ? job.place(side.call->stack) : "";
     side.details.push_back(side.call != nullptr
                                ? fmt::format("then, as call {}: {}{}", number(fault.sequence), side.action,
@@ -135,6 +140,31 @@ std::string describe_hosts(const Job& job, const Ranks& culprits) {
   return fmt::format("{}", fmt::join(parts, "; "));
 }
 
+// The errors that users see first are these, and they should not go looking for their cause.
+void note_effects(const Job& job, const Fault& fault, Finding& finding) {
+  Ranks affected;
+  std::string what = "failure";
+  for (const Rank& rank : job.ranks()) {
+    const Ending ending = ending_of(job, rank);
+    const bool is_cause = std::ranges::any_of(fault.sides, [&](const Side& side) {
+      return side.call == nullptr && std::ranges::binary_search(side.ranks, rank.rank);
+    });
+    const bool follows_garbage = fault.difference != Difference::none && ending.kind == Ending::Kind::failed;
+    if (is_cause || (ending.kind != Ending::Kind::echo && !follows_garbage)) continue;
+    if (affected.empty() && ending.exception != nullptr) what = ending.exception->type;
+    affected.push_back(rank.rank);
+  }
+  if (!affected.empty()) {
+    finding.notes.push_back(
+        fmt::format("the {} on {} is an effect of this, not a second fault", what, name_ranks(affected)));
+  } else if (fault.difference != Difference::none && std::ranges::none_of(fault.sides, [](const Side& side) {
+               return side.call == nullptr || side.call->state == CallState::held;
+             })) {
+    finding.notes.emplace_back(
+        "these calls were sent, so wrong values and errors from here on are their effect");
+  }
+}
+
 void note_what_went_unchecked(const Job& job, Finding& finding) {
   std::uint64_t unchecked = 0;
   for (const Rank& rank : job.ranks()) unchecked += rank.unchecked_calls;
@@ -172,7 +202,9 @@ Finding write_up(const Job& job, Fault fault) {
       job, fault,
       {order.begin(), order.begin() + static_cast<std::ptrdiff_t>(std::min(order.size(), kMostLanes))});
   Advice advice = advise(job, fault);
-  if (fault.side_with_extra_calls) tell_of_parting(job, fault);
+  if (fault.stream && fault.sides[0].parting != nullptr && fault.sides[0].parting != fault.sides[0].call) {
+    tell_of_parting(job, fault);
+  }
 
   finding.verdict = fault.verdict;
   finding.summary = fault.summary;
@@ -203,6 +235,7 @@ Finding write_up(const Job& job, Fault fault) {
     finding.notes.push_back(fmt::format("{} did something else again", name_ranks(sorted(unshown))));
   for (std::string& note : notes_on_timeouts(job, fault.stream, fault.verdict == Verdict::stalled))
     finding.notes.push_back(std::move(note));
+  note_effects(job, fault, finding);
   note_what_went_unchecked(job, finding);
   add_locations(job, fault, order, finding);
   finding.cause = advice.cause;

@@ -65,7 +65,7 @@ Monitor::Monitor(board::Board& board, int starter)
   for (const std::string& complaint : complaints_) voice_.say("warning: " + complaint + "; it is ignored");
   try {
     if (variable("LOCKSTEP_RUN").empty()) check_report_paths(settings_);
-  } catch (const std::system_error& error) {
+  } catch (const std::runtime_error& error) {
     voice_.say(fmt::format("warning: {}; a report would be saved in the temporary folder", error.what()));
   }
 }

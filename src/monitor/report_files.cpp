@@ -51,11 +51,19 @@ std::string name_job() {
 }
 
 void check_report_paths(const Settings& settings) {
+  const auto check = [](std::string_view option, const std::string& path) {
+    try {
+      os::check_writable(path);
+    } catch (const std::system_error& error) {
+      throw std::runtime_error(fmt::format("{}: {}", option, error.what()));
+    }
+  };
   if (!settings.report.empty()) {
-    os::check_writable(is_folder(settings.report) ? (fs::path(settings.report) / "lockstep-job.json").string()
-                                                  : settings.report);
+    check("--report (LOCKSTEP_REPORT)", is_folder(settings.report)
+                                            ? (fs::path(settings.report) / "lockstep-job.json").string()
+                                            : settings.report);
   }
-  if (!settings.html.empty()) os::check_writable(settings.html);
+  if (!settings.html.empty()) check("--html (LOCKSTEP_HTML)", settings.html);
 }
 
 ReportFiles::ReportFiles(const Settings& settings, std::string job) : job_(std::move(job)) {

@@ -8,7 +8,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using Kind = Statement::Kind;
-using Statements = std::vector<Statement>;
 
 // A healthy program is one sequence of steps, of which each rank takes its part; so it cannot deadlock.
 class Generator {

@@ -41,10 +41,12 @@ struct Statement {
   Duration duration{};
 };
 
+using Statements = std::vector<Statement>;
+
 struct Program {
   /// With the streams, stacks and source, and ranks that have done nothing yet.
   Snapshot start;
-  std::vector<std::vector<Statement>> by_rank;
+  std::vector<Statements> by_rank;
   bool queued = false;
   Injection injection = Injection::none;
   int culprit = -1;

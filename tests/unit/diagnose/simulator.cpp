@@ -54,9 +54,16 @@ class Machine {
     return snapshot_;
   }
 
-  bool is_at_work(int rank) const {
-    const State& state = states_[static_cast<std::size_t>(rank)];
-    return state.works_until > snapshot_.now || state.sleeps;
+  bool waits_for_others(int number) const {
+    const auto index = static_cast<std::size_t>(number);
+    const State& state = states_[index];
+    const std::vector<Call>& calls = snapshot_.ranks[index].calls;
+    const Statements& program = program_.by_rank[index];
+    const bool reads = state.next < program.size() && program[state.next].kind == Kind::read &&
+                       state.works_until <= snapshot_.now;
+    const std::vector<std::size_t>& awaited =
+        reads && state.blocking.empty() ? state.awaited : state.blocking;
+    return !state.sleeps && !awaited.empty() && !is_complete(calls[awaited.front()]);
   }
 
   bool has_ended_well() const {
@@ -247,7 +254,7 @@ bool is_fitting(Injection injection, Verdict verdict) {
 std::string complaint_about(const Finding& finding, const Program& program, const Machine& machine) {
   const auto is_fair = [&](int rank) {
     // While others wait, a rank that works for an hour is rightly named, and so is one that went astray.
-    if (finding.warning && machine.is_at_work(rank)) return true;
+    if (finding.warning && !machine.waits_for_others(rank)) return true;
     return rank == program.culprit && program.injection != Injection::none;
   };
   if (!finding.warning && !is_fitting(program.injection, finding.verdict))
