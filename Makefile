@@ -51,7 +51,7 @@ gpu-kit: $(VENV)/.demo ## put in dist/ what test-gpu needs on a machine that can
 	$(BIN)/uv build --quiet --wheel --no-build-isolation --python $(BIN)/python -C build-dir=build/wheel .
 	$(PYTHON) -m pip download --quiet --dest dist pytest exceptiongroup tomli
 
-bench: install ## measure what the guard costs; ARGS name the parts
+bench: packages-test install ## measure what the guard costs; ARGS name the parts
 	$(BIN)/python bench/run.py $(ARGS)
 
 lint: packages-lint $(VENV)/.lint ## clang-format, ruff, mypy and clang-tidy

@@ -12,7 +12,20 @@ from pathlib import Path
 import cost
 import footprint
 import latency
-from world import LOCKSTEP
+from table import scaled
+from world import HERE, LOCKSTEP
+
+
+def simulate(scale: float) -> None:
+    """verdicts and culprits on simulated jobs with known faults"""
+    for step in (["--preset", "dev"], ["--build", "--preset", "dev", "--target", "simulate"]):
+        build = subprocess.run(["cmake", *step], cwd=HERE.parent, capture_output=True, text=True)
+        if build.returncode:
+            sys.exit(build.stdout + build.stderr)
+    program = HERE.parent / "build/dev/tests/unit/simulate"
+    if subprocess.run([program, str(scaled(1_000_000, scale))]).returncode:
+        sys.exit("the diagnosis was wrong on some simulated jobs")
+
 
 PARTS = {
     "call": cost.call,
@@ -23,6 +36,7 @@ PARTS = {
     "report": latency.report,
     "memory": footprint.memory,
     "idle": footprint.idle,
+    "simulate": simulate,
 }
 
 
