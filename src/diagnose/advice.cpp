@@ -1,22 +1,66 @@
 #include "diagnose/advice.h"
 
-namespace lockstep::diagnosis {
+#include "diagnose/causes.h"
 
-Advice advise(const Job& /*job*/, const Fault& fault) {
-  switch (fault.verdict) {
+namespace lockstep::diagnosis {
+namespace {
+
+std::string_view advice_for(Verdict verdict) {
+  switch (verdict) {
     case Verdict::mismatch:
     case Verdict::missing:
-      return {"",
-              {"Every rank of a group must make the same calls in the same order. A longer timeout will not "
-               "help."}};
+    case Verdict::suspected_desync:
+      return "Every rank of a group must make the same calls in the same order. Look for a condition, a loop "
+             "or an early exit before these lines that can go differently on different ranks.";
     case Verdict::deadlock:
-      return {"",
-              {"Make the ranks reach these calls in one order, or start them all before waiting for any."}};
+      return "Make the ranks reach these calls in one order, or start them all without waiting "
+             "(async_op=True, "
+             "isend, irecv) and wait afterwards.";
     case Verdict::stalled:
-      return {"", {"If the late rank's work is meant to take this long, raise the limit with --timeout."}};
+      return "Nothing that Lockstep can see explains this wait, so look at the logs of the ranks that it "
+             "could "
+             "not see, and at the other threads of these. A longer timeout helps only if one is still at "
+             "work.";
+    case Verdict::error:
+      return "This is an ordinary error, and no sign of ranks out of step. It will probably show in a run "
+             "with "
+             "one process too, where it is easier to debug.";
+    case Verdict::setup:
+      return "The job never formed. Check that all ranks get the same MASTER_ADDR, MASTER_PORT and "
+             "WORLD_SIZE, "
+             "and can reach that address.";
     default:
-      return {"", {"Fix this error first; what the other ranks print follows from it."}};
+      return "Deal with this failure first; what the other ranks print follows from it.";
   }
+}
+
+// People's first answer to any of these is to raise the timeout. For a stall, each row has its own to give.
+bool is_beyond_timeouts(const Fault& fault) {
+  if (fault.verdict == Verdict::rank_failed) return fault.sides.size() > 1;
+  return is_out_of_step(fault.verdict) && fault.verdict != Verdict::stalled;
+}
+
+Advice look_up(const Clues& clues) {
+  std::vector parts = {causes_of_failures(), causes_of_hangs()};
+  // Where a rank has failed or is merely late, the others' calls say nothing of the cause.
+  if (is_out_of_step(clues.fault.verdict) && clues.fault.verdict != Verdict::stalled)
+    parts.insert(parts.end(), {causes_in_arguments(), causes_in_paths()});
+  for (const auto part : parts) {
+    for (const Cause& cause : part) {
+      if (const Match match = cause.fits(clues))
+        return {std::string(cause.anchor), {fill_in(cause.advice, clues, match)}};
+    }
+  }
+  return {"", {std::string(advice_for(clues.fault.verdict))}};
+}
+
+}  // namespace
+
+Advice advise(const Job& job, const Fault& fault) {
+  Advice advice =
+      fault.sides.empty() ? Advice{"", {std::string(advice_for(fault.verdict))}} : look_up(Clues(job, fault));
+  if (is_beyond_timeouts(fault)) advice.sentences.back() += " A longer timeout will not help.";
+  return advice;
 }
 
 }  // namespace lockstep::diagnosis

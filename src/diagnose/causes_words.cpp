@@ -1,0 +1,161 @@
+// The words that the table's sentences leave open: names from the fault, and each library's way to do a
+// thing.
+#include <fmt/format.h>
+
+#include <array>
+
+#include "diagnose/causes.h"
+#include "model/libraries.h"
+
+namespace lockstep::diagnosis {
+namespace {
+
+// From the lowest level up: a job under Trainer has Accelerate's frames too, and its author knows Trainer.
+enum class Library : std::uint8_t { torch, deepspeed, accelerate, trainer, lightning };
+
+Library library_in(const Stack& stack) {
+  Library highest = Library::torch;
+  for (const Frame& frame : stack) {
+    const std::string_view name = library_of(frame.file);
+    Library library = Library::torch;
+    if (name == "deepspeed") library = Library::deepspeed;
+    if (name == "accelerate") library = Library::accelerate;
+    if (contains(frame.file, "/transformers/train")) library = Library::trainer;
+    if (name == "pytorch_lightning" || contains(frame.file, "/lightning/pytorch/"))
+      library = Library::lightning;
+    highest = std::max(highest, library);
+  }
+  return highest;
+}
+
+Library library_of_job(const Clues& clues) {
+  Library library = Library::torch;
+  for (const Side& side : clues.fault.sides) library = std::max(library, library_in(clues.stack_of(side)));
+  if (library != Library::torch) return library;
+  const std::vector<Stack>& stacks = clues.job.snapshot().stacks;
+  for (const Stack& stack : stacks) library = std::max(library, library_in(stack));
+  // A library that drives the job shows in the making of its group. One that does not was only imported.
+  if (!std::ranges::all_of(stacks, &Stack::empty)) return library;
+
+  const auto& versions = clues.job.snapshot().job.versions;
+  if (versions.contains("lightning") || versions.contains("pytorch_lightning")) return Library::lightning;
+  if (versions.contains("deepspeed")) return Library::deepspeed;
+  return versions.contains("accelerate") ? Library::accelerate : Library::torch;
+}
+
+/// An empty entry is as for the library below: Trainer as Accelerate, and the rest as torch.
+struct Idiom {
+  std::string_view name;
+  std::string_view torch, deepspeed, accelerate, trainer, lightning;
+
+  std::string_view in(Library library) const {
+    const std::array own = {torch, deepspeed, accelerate, trainer.empty() ? accelerate : trainer, lightning};
+    const std::string_view words = own[static_cast<std::size_t>(library)];
+    return words.empty() ? torch : words;
+  }
+};
+
+constexpr auto kIdioms = std::to_array<Idiom>({
+    {.name = "vote",
+     .torch = "an all_reduce of the flag (ReduceOp.MAX)",
+     .accelerate = "accelerator.set_trigger() and check_trigger()",
+     .trainer = "trainer.accelerator.set_trigger() and check_trigger()",
+     .lightning = "self.trainer.strategy.reduce_boolean_decision(flag, all=False)"},
+    {.name = "broadcast",
+     .torch = "dist.broadcast_object_list()",
+     .accelerate = "accelerate.utils.broadcast_object_list()",
+     .lightning = "self.trainer.strategy.broadcast()"},
+    {.name = "even_out",
+     .torch = "as DistributedSampler does, or put the loop under DDP's `with model.join():`",
+     .deepspeed = "as DistributedSampler does",
+     .accelerate = "as accelerator.prepare(loader) does, or put the loop under "
+                   "accelerator.join_uneven_inputs([model])",
+     .trainer = "or set max_steps to what the shortest can reach",
+     .lightning = "or set limit_train_batches to what the shortest has"},
+    {.name = "pad",
+     .torch = "Pad them to the largest size first, or use dist.all_gather_object()",
+     .accelerate = "Call accelerator.pad_across_processes() first, or use accelerate.utils.gather_object()"},
+    {.name = "unwrapped",
+     .torch = "model.module",
+     .accelerate = "accelerator.unwrap_model(model)",
+     .trainer = "trainer.accelerator.unwrap_model(model)",
+     .lightning = "the LightningModule itself"},
+    {.name = "find_unused",
+     .torch = "find_unused_parameters=True to DistributedDataParallel",
+     .accelerate =
+         "DistributedDataParallelKwargs(find_unused_parameters=True) in Accelerator's kwargs_handlers",
+     .trainer = "ddp_find_unused_parameters=True to TrainingArguments",
+     .lightning = "strategy=\"ddp_find_unused_parameters_true\" to Trainer"},
+    {.name = "set_timeout",
+     .torch = "init_process_group(timeout=...)",
+     .deepspeed = "deepspeed.init_distributed(timeout=...)",
+     .accelerate = "InitProcessGroupKwargs(timeout=...)",
+     .trainer = "TrainingArguments(ddp_timeout=...)",
+     .lightning = "the strategy's timeout="},
+    {.name = "wrap_once",
+     .torch = "Wrap it once, outside any loop over data sets",
+     .accelerate = "Pass it to accelerator.prepare() once, and after that prepare only each new loader",
+     .trainer = "Give Trainer the bare model, as it wraps the model itself",
+     .lightning = "Give Trainer the bare LightningModule, as its strategy wraps the model"},
+    {.name = "layer_setting",
+     .torch = "the layer classes of the wrap policy",
+     .accelerate = "fsdp_transformer_layer_cls_to_wrap (transformer_cls_names_to_wrap in the plugin)",
+     .trainer = "transformer_layer_cls_to_wrap in fsdp_config"},
+    {.name = "choose_port",
+     .torch = "torchrun --master-port, or MASTER_PORT",
+     .deepspeed = "deepspeed --master_port",
+     .accelerate = "accelerate launch --main_process_port, or MASTER_PORT",
+     .trainer = "torchrun --master-port, or MASTER_PORT",
+     .lightning = "MASTER_PORT"},
+});
+
+std::string place_of(const Frame& frame, int line) {
+  return fmt::format("{}:{}", frame.file.substr(frame.file.rfind('/') + 1), line);
+}
+
+// The name that the user wrote, where the frames have it: "start_tracker()", "wait_for_everyone()".
+std::string name_callee(const Clues& clues, const Fork& fork) {
+  const Frame* callee = clues.callee_of(fork);
+  const SourceContext* source = clues.job.source(*fork.frame);
+  if (callee != nullptr && source != nullptr && contains(source->text, callee->function + "("))
+    return callee->function + "()";
+  return "the call at " + place_of(*fork.frame, fork.frame->line);
+}
+
+std::string fact(std::string_view name, const Clues& clues, const Match& match) {
+  const Side& side = match.side != nullptr ? *match.side : clues.fault.sides[0];
+  if (name == "ranks") return name_ranks(side.ranks);
+  if (name == "op") return std::string(name_of(Clues::op_of(side)));
+  if (name == "pid") return side.speaker != nullptr ? std::to_string(side.speaker->pid) : "PID";
+  if (name == "others") {
+    const Match other = clues.side_that([&](const Side& one) { return &one != &side; });
+    return other && clues.fault.sides.size() == 2 ? name_ranks(other.side->ranks) : "other ranks";
+  }
+  if (name == "cleanup") {
+    const std::string place = clues.job.place(side.speaker->calls.back().stack);
+    return fmt::format("{}{}", name_of(side.speaker->calls.back().signature.op),
+                       place.empty() ? "" : " at " + place);
+  }
+  if (match.fork != nullptr) {
+    if (name == "fork") return place_of(*match.fork->frame, match.fork->block->line);
+    if (name == "function") return match.fork->frame->function + "()";
+    if (name == "callee") return name_callee(clues, *match.fork);
+  }
+  const auto idiom = std::ranges::find(kIdioms, name, &Idiom::name);
+  return idiom != kIdioms.end() ? std::string(idiom->in(library_of_job(clues))) : fmt::format("{{{}}}", name);
+}
+
+}  // namespace
+
+std::string fill_in(std::string_view advice, const Clues& clues, const Match& match) {
+  std::string text;
+  for (std::size_t open = 0; (open = advice.find('{')) != std::string_view::npos;) {
+    const std::size_t close = advice.find('}', open);
+    if (close == std::string_view::npos) break;
+    text.append(advice.substr(0, open)).append(fact(advice.substr(open + 1, close - open - 1), clues, match));
+    advice.remove_prefix(close + 1);
+  }
+  return text.append(advice);
+}
+
+}  // namespace lockstep::diagnosis

@@ -1,0 +1,221 @@
+#include "diagnose/clues.h"
+
+#include <cctype>
+
+#include "model/libraries.h"
+
+namespace lockstep::diagnosis {
+namespace {
+
+using Kind = Block::Kind;
+
+// `if Path(name).isFile():  # why` becomes "_if_path_name_is_file_".
+std::string as_words(std::string_view code) {
+  std::string words = "_";
+  const auto end_word = [&] {
+    if (words.back() != '_') words.push_back('_');
+  };
+  char quote = 0;
+  for (std::size_t i = 0; i < code.size(); ++i) {
+    const auto letter = static_cast<unsigned char>(code[i]);
+    if (quote != 0) {
+      if (letter == '\\') ++i;
+      if (letter == quote) quote = 0;
+    } else if (letter == '#') {
+      break;
+    } else if (std::isalnum(letter) == 0) {
+      if (letter == '"' || letter == '\'') quote = code[i];
+      end_word();
+    } else {
+      if (std::isupper(letter) && i > 0 && std::islower(static_cast<unsigned char>(code[i - 1]))) end_word();
+      words.push_back(static_cast<char>(std::tolower(letter)));
+    }
+  }
+  end_word();
+  return words;
+}
+
+template <typename Value>
+bool is_among(Value value, std::initializer_list<Value> values) {
+  return std::ranges::find(values, value) != values.end();
+}
+
+bool has_frame_within(const Stack& stack, const std::string& file, int first, int last) {
+  return std::ranges::any_of(stack, [&](const Frame& frame) {
+    return frame.line >= first && frame.line <= last && frame.file == file;
+  });
+}
+
+bool has_same_user_frames(const Stack& a, const Stack& b) {
+  return std::ranges::equal(user_frames(a), user_frames(b), [](auto* x, auto* y) { return *x == *y; });
+}
+
+}  // namespace
+
+bool mentions(std::string_view code, std::string_view words) {
+  const std::string text = as_words(code);
+  while (!words.empty()) {
+    const std::string_view word = words.substr(0, words.find(' '));
+    if (contains(text, std::string("_").append(word).append("_"))) return true;
+    words.remove_prefix(std::min(word.size() + 1, words.size()));
+  }
+  return false;
+}
+
+Clues::Clues(const Job& whole, const Fault& found) : job(whole), fault(found) {
+  for (const Side& side : fault.sides) sides_.push_back(&side);
+  std::ranges::stable_partition(sides_, &Side::culprit);
+  if (sides_.size() < 2) return;
+  const Side& first = *sides_[0];
+  const Match innocent = side_that([&](const Side& side) { return &side != &first && !side.culprit; });
+  const Side& second = innocent ? *innocent.side : *sides_[1];
+  find_forks(first, second);
+  find_forks(second, first);
+  find_guard();
+}
+
+void Clues::find_forks(const Side& side, const Side& other) {
+  if (call_of(side) == nullptr) return;
+  const Stack& others = stack_of(other);
+  // A side that has ended is shown at its last call, and has left every loop around that.
+  const bool other_has_ended = call_of(other) == nullptr;
+  // Exits tell how the other side got past a call, and it did not if it is the one that kept to its habit.
+  const bool other_may_have_strayed = !other.as_on_earlier_passes;
+  for (const Frame* frame : user_frames(stack_of(side))) {
+    const SourceContext* source = job.source(*frame);
+    if (source == nullptr) continue;
+    const Block* left_loop = nullptr;
+    for (auto block = source->blocks.rbegin(); block != source->blocks.rend(); ++block) {
+      const bool is_shared = has_frame_within(others, frame->file, block->line, block->last_line);
+      if (block->kind == Kind::loop) {
+        if (is_shared && !other_has_ended) continue;
+        left_loop = &*block;
+      } else if (block->kind == Kind::guarded ? !other_may_have_strayed
+                                              : is_shared || contains(block->text, "__name__")) {
+        continue;
+      }
+      // A `try` around the whole program takes nobody past one call.
+      const bool is_in_a_pass = std::any_of(block, source->blocks.rend(),
+                                            [](const Block& outer) { return outer.kind == Kind::loop; });
+      if (block->kind != Kind::guarded || is_in_a_pass) forks_.push_back({&side, frame, &*block});
+    }
+    const bool other_is_in_function = std::ranges::any_of(
+        others, [&](const Frame& one) { return one.function == frame->function && one.file == frame->file; });
+    for (const Block& exit : source->exits) {
+      const bool is_before = exit.last_line < frame->line;
+      const bool ends_left_loop =
+          left_loop != nullptr && exit.line > left_loop->line && exit.line <= left_loop->last_line;
+      const bool is_way_past =
+          exit.kind == Kind::skip ? is_before : ends_left_loop || (is_before && !other_is_in_function);
+      if (other_may_have_strayed && is_way_past) forks_.push_back({&side, frame, &exit});
+    }
+  }
+}
+
+void Clues::find_guard() {
+  const auto is_guarded = [](const Side& side) { return side.rank_condition.has_value(); };
+  if (std::ranges::all_of(fault.sides, is_guarded)) return;
+  const Match guarded = side_that(
+      [&](const Side& side) { return is_guarded(side) && (side.culprit || !side.as_on_earlier_passes); });
+  if (!guarded) return;
+  const auto mark = std::ranges::find(guarded.side->marks, *guarded.side->rank_condition, &Mark::block);
+  if (mark == guarded.side->marks.end()) return;
+  const Stack& stack = stack_of(*guarded.side);
+  if (const auto frame = std::ranges::find(stack, mark->frame); frame != stack.end())
+    guard_ = {guarded.side, &*frame, &mark->block};
+}
+
+const Stack& Clues::stack_of(const Side& side) const {
+  return job.stack(side.parting != nullptr ? side.parting->stack : side.stack);
+}
+
+bool Clues::is_for(const Side& side, Purposes purposes) const {
+  const Call* call = call_of(side);
+  return call != nullptr && is_among(purpose_of(job.stack(call->stack), *call).purpose, purposes);
+}
+
+Match Clues::call_for(Purposes purposes) const {
+  return side_that([&](const Side& side) { return is_for(side, purposes); });
+}
+
+bool Clues::all_calls_for(Purposes purposes) const {
+  return std::ranges::all_of(fault.sides, [&](const Side& side) { return is_for(side, purposes); });
+}
+
+bool Clues::all_calls_are(std::initializer_list<Op> ops) const {
+  return std::ranges::all_of(fault.sides, [&](const Side& side) { return is_among(op_of(side), ops); });
+}
+
+bool Clues::same_call_but(Difference difference) const {
+  if (fault.difference != difference || fault.side_with_extra_calls || fault.sides.size() < 2) return false;
+  if (all_calls_are({Op::send, Op::recv})) return true;
+  const Side& a = fault.sides[0];
+  const Side& b = fault.sides[1];
+  const auto is_in_own_branch = [&](const Side& side) {
+    return fork_that([&](const Fork& one) { return one.side == &side && one.block->kind == Kind::branch; });
+  };
+  return op_of(a) == op_of(b) &&
+         (has_same_user_frames(stack_of(a), stack_of(b)) || (is_in_own_branch(a) && is_in_own_branch(b)));
+}
+
+bool Clues::is_under(const Side& side, std::string_view file) const {
+  return std::ranges::any_of(stack_of(side), [&](const Frame& frame) { return contains(frame.file, file); });
+}
+
+bool Clues::is_in_model(const Side& side, const Frame& frame) const {
+  // Lightning runs training_step() inside a module's call too, and that is no part of the model.
+  bool is_called = false;
+  for (const Frame& outer : stack_of(side)) {
+    if (contains(outer.file, "/nn/modules/module.py")) is_called = true;
+    if (outer.function.ends_with("_step")) is_called = false;
+    if (&outer == &frame) return is_called;
+  }
+  return false;
+}
+
+bool Clues::path_mentions(const Side& side, std::string_view words) const {
+  return std::ranges::any_of(stack_of(side), [&](const Frame& frame) {
+    const SourceContext* source = job.source(frame);
+    return mentions(frame.function, words) || (source != nullptr && mentions(source->text, words));
+  });
+}
+
+std::string_view Clues::line_of(const Side& side) const {
+  const auto frames = user_frames(stack_of(side));
+  const SourceContext* source = frames.empty() ? nullptr : job.source(*frames[0]);
+  return source != nullptr ? std::string_view(source->text) : std::string_view();
+}
+
+const Frame* Clues::callee_of(const Fork& fork) const {
+  const Stack& stack = stack_of(*fork.side);
+  const auto is_named_for_itself = [](const Frame& frame) {
+    return !mentions(frame.function, "wrapper wrapped inner decorate_context decorate_autocast") &&
+           !frame.function.starts_with("<");
+  };
+  const auto found =
+      std::find_if(stack.begin() + (fork.frame - stack.data()) + 1, stack.end(), is_named_for_itself);
+  return found == stack.end() ? nullptr : &*found;
+}
+
+Match Clues::fork(Kinds kinds, std::string_view words) const {
+  return fork_that([&](const Fork& one) {
+    return is_among(one.block->kind, kinds) && (words.empty() || mentions(one.block->text, words));
+  });
+}
+
+Match Clues::raised(Texts texts) const {
+  return side_that([&](const Side& side) {
+    return side.exception != nullptr && std::ranges::any_of(texts, [&](std::string_view text) {
+             return contains(side.exception->message, text) || contains(side.exception->type, text);
+           });
+  });
+}
+
+Match Clues::killed_by(std::initializer_list<int> signals) const {
+  return side_that([&](const Side& side) {
+    return side.speaker != nullptr && side.call == nullptr && side.speaker->fate.kind == Fate::Kind::killed &&
+           is_among(side.speaker->fate.signal, signals);
+  });
+}
+
+}  // namespace lockstep::diagnosis
