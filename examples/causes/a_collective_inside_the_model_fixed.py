@@ -1,0 +1,24 @@
+"""The quantiser shares counts of its codes, whose shape does not depend on the batch."""
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel as DDP
+
+
+class Quantiser(nn.Module):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        usage = nn.functional.one_hot(x.argmax(dim=1), num_classes=8)
+        usage = usage.sum(dim=0)
+        dist.all_reduce(usage)
+        return x
+
+
+dist.init_process_group("gloo")
+rank = dist.get_rank()
+
+model = DDP(nn.Sequential(nn.Linear(8, 8), Quantiser()))
+for step in range(3):
+    model(torch.randn(3 if (rank, step) == (2, 2) else 4, 8)).sum().backward()
+
+dist.destroy_process_group()

@@ -1,0 +1,23 @@
+"""Each rank reads its shard piece by piece."""
+
+import os
+import signal
+
+import torch
+import torch.distributed as dist
+
+
+def read(records: int) -> torch.Tensor:
+    if records > 1000:
+        os.kill(os.getpid(), signal.SIGKILL)  # Stands for the kernel's OOM killer.
+    return torch.randn(records, 8)
+
+
+dist.init_process_group("gloo")
+rank = dist.get_rank()
+
+records = 5000 if rank == 1 else 1000
+total = sum(read(500).sum() for _ in range(records // 500))
+dist.all_reduce(total)
+
+dist.destroy_process_group()

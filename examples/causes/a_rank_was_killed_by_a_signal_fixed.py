@@ -1,0 +1,16 @@
+"""The pointer is checked before native code reads through it."""
+
+import ctypes
+
+import torch
+import torch.distributed as dist
+
+dist.init_process_group("gloo")
+rank = dist.get_rank()
+
+record = ctypes.create_string_buffer(b"text")
+address = 0 if rank == 1 else ctypes.addressof(record)
+text = ctypes.string_at(address) if address else b""
+dist.all_reduce(torch.tensor(len(text)))
+
+dist.destroy_process_group()

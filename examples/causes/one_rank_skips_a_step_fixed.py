@@ -1,0 +1,24 @@
+"""If any rank's loss is NaN, all skip the step."""
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel as DDP
+
+dist.init_process_group("gloo")
+rank = dist.get_rank()
+
+batches = torch.randn(6, 4, 8)
+if rank == 1:
+    batches[3] = torch.nan  # A damaged record.
+model = DDP(nn.Linear(8, 1))
+for step in range(6):
+    loss = model(batches[step]).sum()
+    bad = loss.isnan().int()
+    dist.all_reduce(bad, op=dist.ReduceOp.MAX)
+    if bad:
+        continue
+    loss.backward()
+dist.barrier()
+
+dist.destroy_process_group()

@@ -1,0 +1,30 @@
+"""The experts are sharded as one unit, and all of them run on every rank."""
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.fsdp import fully_shard
+
+
+class Mixture(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.experts = nn.ModuleList(nn.Linear(6, 6) for _ in range(2))
+
+    def forward(self, x: torch.Tensor, route: torch.Tensor) -> torch.Tensor:
+        mixed = torch.zeros_like(x)
+        for index in range(len(self.experts)):
+            mixed[route == index] = self.experts[index](x[route == index])
+        return mixed
+
+
+dist.init_process_group("gloo")
+rank = dist.get_rank()
+
+model = Mixture()
+fully_shard(model)
+for step in range(4):
+    route = torch.tensor([0, 0, 0, 0] if (rank, step) == (1, 2) else [0, 1, 0, 1])
+    model(torch.randn(4, 6), route).sum().backward()
+
+dist.destroy_process_group()

@@ -1,0 +1,21 @@
+"""LayerDrop draws from a generator that has one seed on all ranks."""
+
+import random
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.fsdp import fully_shard
+
+dist.init_process_group("gloo")
+
+layers = [fully_shard(nn.Linear(8, 8)) for _ in range(4)]
+generator = random.Random(0)
+for _ in range(4):
+    x = layers[0](torch.randn(4, 8))
+    for layer in layers[1:]:
+        if generator.random() > 0.3:
+            x = layer(x)
+    x.sum().backward()
+
+dist.destroy_process_group()

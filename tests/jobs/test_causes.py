@@ -1,0 +1,189 @@
+"""Every known cause: its row in the table, its section of the docs, and its two example scripts."""
+
+import fcntl
+import json
+import re
+from typing import NamedTuple
+
+import pytest
+
+from harness import PYTHON, ROOT, Lab, cases
+
+EXAMPLES = ROOT / "examples/causes"
+PAGE = ROOT / "docs/troubleshooting.md"
+
+
+class Expected(NamedTuple):
+    verdict: str
+    culprits: list[int]
+    advice: str  # Some of its words.
+    ranks: int = 3
+
+
+# The slow ones come first, so that the others run while they wait.
+CAUSES = {
+    "a-rank-is-stopped-or-in-a-debugger": Expected("stalled", [1], "kill -CONT", ranks=2),
+    "one-rank-is-busy-for-too-long": Expected("stalled", [0], "init_process_group(timeout=...)"),
+    "a-stuck-data-loader": Expected("stalled", [1], "The data loader of rank 1", ranks=2),
+    "a-rank-never-joins": Expected("stalled", [1], "the launcher started rank 1", ranks=2),
+    "every-rank-receives-before-it-sends": Expected("deadlock", [], "batch_isend_irecv", ranks=2),
+    "two-groups-used-in-different-orders": Expected("deadlock", [], "in the same order", ranks=2),
+    "a-collective-save-on-one-rank": Expected("mismatch", [0], "Move save() out of", ranks=2),
+    "different-numbers-of-batches": Expected("mismatch", [1], "model.join()", ranks=2),
+    "the-data-decides-which-modules-run": Expected("mismatch", [1], "dummy input", ranks=2),
+    "gathering-tensors-of-different-shapes": Expected("mismatch", [2], "accelerator.pad_across_processes()"),
+    "a-rank-ran-out-of-memory": Expected("rank_failed", [1], "SIGKILL most often", ranks=2),
+    "generation-ends-at-different-lengths": Expected("mismatch", [1], "synced_gpus=True", ranks=2),
+    "one-rank-skips-a-step": Expected("mismatch", [1], "skip it together", ranks=2),
+    "parameters-unused-on-some-ranks": Expected("rank_failed", [1], "find_unused_parameters=True", ranks=2),
+    "logged-metrics-differ-by-rank": Expected("mismatch", [0, 2], "fixed list of keys"),
+    "validation-on-one-rank-through-the-wrapper": Expected("mismatch", [0], "call model.module", ranks=2),
+    "different-numbers-of-micro-batches": Expected("mismatch", [1], "All-reduce the count"),
+    "ranks-route-to-different-experts": Expected("mismatch", [1], "as one unit"),
+    "a-collective-inside-a-rank-condition": Expected("mismatch", [0], "Move all_reduce() out of", ranks=2),
+    "each-rank-decides-when-to-stop-or-save": Expected("mismatch", [1], "decide together", ranks=2),
+    "unshared-randomness": Expected("mismatch", [1], "the same seed", ranks=2),
+    "a-collective-behind-a-file-check": Expected("mismatch", [2], "Check on rank 0 only"),
+    "a-collective-inside-the-model": Expected("mismatch", [2], "fixed shape"),
+    "groups-created-differently": Expected("mismatch", [0, 1], "new_group() for every group"),
+    "a-collective-hidden-in-a-helper": Expected("mismatch", [0], "start_tracker() on all ranks", ranks=2),
+    "a-collective-inside-main_process_first": Expected("mismatch", [0], "move prepare() after it", ranks=2),
+    "the-ranks-cannot-reach-each-other": Expected("infrastructure", [], "GLOO_SOCKET_IFNAME", ranks=2),
+    "a-faulty-gpu": Expected("rank_failed", [1], "the GPU of rank 1", ranks=2),
+    "gathering-none": Expected("error", [], "after the data ran out", ranks=2),
+    "a-model-prepared-twice": Expected("error", [], "Wrap it once", ranks=2),
+    "fsdp-finds-no-layer-to-wrap": Expected("error", [], "fsdp_transformer_layer_cls_to_wrap", ranks=2),
+    "different-dtypes": Expected("mismatch", [2], ".to(dtype)"),
+    "different-reduce-ops": Expected("mismatch", [0], "the same op="),
+    "different-roots": Expected("mismatch", [2], "the same root"),
+    "different-memory-layouts": Expected("mismatch", [0], ".contiguous()"),
+    "all_to_all-splits-that-disagree": Expected("mismatch", [], "Exchange the counts", ranks=2),
+    "send-and-recv-of-different-sizes": Expected("mismatch", [], "send the shape first", ranks=2),
+    "an-extra-or-skipped-call": Expected("mismatch", [1], "Fix the earlier barrier"),
+    "different-models-on-different-ranks": Expected("mismatch", [2], "dist.broadcast_object_list()"),
+    "an-error-hidden-by-clean-up": Expected("rank_failed", [1], "out of the `finally`", ranks=2),
+    "one-rank-raised-an-error": Expected("rank_failed", [1], "only on rank 1", ranks=2),
+    "a-rank-was-killed-by-a-signal": Expected("rank_failed", [1], "PYTHONFAULTHANDLER=1", ranks=2),
+    "the-port-is-in-use": Expected("setup", [], "--master-port", ranks=2),
+}
+# Scripts of tests/cases that reach another row, or another library's words. Lightning's import is kept last.
+CASES = {
+    "uneven_dataloaders": ("different-numbers-of-batches", "DistributedSampler"),
+    "majority_skips_step": ("one-rank-skips-a-step", "probably skipped a step at majority_skips_step.py:"),
+    "fsdp_moe_skips_expert": ("ranks-route-to-different-experts", "as one unit"),
+    "sharded_generation_stops_early": ("generation-ends-at-different-lengths", "keep generating"),
+    "accelerate_gather_between_datasets": ("a-collective-inside-a-rank-condition", "Move gather() out of"),
+    "accelerate_save_barrier_on_main": ("a-collective-inside-a-rank-condition", "Move wait_for_everyone()"),
+    "lightning_sync_dist_on_rank0": ("logged-metrics-differ-by-rank", "rank_zero_only=True"),
+}
+FAULT_OF_ORDER = {"mismatch", "missing", "deadlock"}
+
+
+def script_of(cause, twin=""):
+    return EXAMPLES / f"{cause.replace('-', '_')}{twin}.py"
+
+
+def programs():
+    """Each script with its number of ranks, and whether it needs a limit on stalls."""
+    for cause, expected in CAUSES.items():
+        for twin in ("", "_fixed"):
+            yield cause, script_of(cause, twin), expected.ranks, expected.verdict == "stalled"
+    for name in CASES:
+        script = ROOT / f"tests/cases/faulty/{name}.py"
+        yield name, script, cases.expectation(script)["ranks"], False
+
+
+def run_all(root, chosen, tap_cache):
+    lab = Lab(root, tap_cache)
+    jobs = []
+    for name, script, ranks, stalls in programs():
+        if name in chosen:
+            folder = lab.folder / script.stem
+            folder.mkdir()
+            env = {"LOCKSTEP_REPORT": str(folder / "report.json"), "LOCKSTEP_GRACE": "1"}
+            if stalls:
+                env["LOCKSTEP_STALL_LIMIT"] = "4"
+            jobs.append({"script": str(script), "ranks": ranks, "folder": str(folder), "env": env})
+    (root / "jobs").write_text(json.dumps(jobs))
+    serve = "import fork_jobs, runpy; runpy.run_path(fork_jobs.serve(), run_name='__main__')"
+    env = {"LOCKSTEP": "1", "PYTHONPATH": ROOT / "tests/jobs/programs"}
+    try:
+        server = lab.start([PYTHON, "-c", serve, root / "jobs"], env=env)
+        server.process.wait(900)  # Each job has a limit of its own.
+        assert server.finish().status == 0
+    finally:
+        lab.close()
+
+
+@pytest.fixture(scope="module")
+def outcomes(request, tmp_path_factory, tap_cache):
+    """The folder in which the chosen tests' scripts have run. The first of pytest's workers runs them all."""
+    base = tmp_path_factory.getbasetemp()
+    root = (base.parent if hasattr(request.config, "workerinput") else base) / "causes"
+    tests = [item for item in request.session.items if "outcomes" in item.fixturenames]
+    chosen = {name for item in tests for name in item.callspec.params.values()}
+    with root.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not root.exists():
+            root.mkdir()
+            run_all(root, chosen, tap_cache)
+    return root / "work"
+
+
+@pytest.mark.parametrize("cause", CAUSES)
+def test_the_broken_script_gets_its_advice(outcomes, cause):
+    folder, expected = outcomes / script_of(cause).stem, CAUSES[cause]
+    print((folder / "output").read_text(errors="replace"))
+    report = json.loads((folder / "report.json").read_text())
+    assert (report["verdict"], report["culprits"], report["cause"]) == (*expected[:2], cause)
+    advice = " ".join(report["advice"])
+    assert expected.advice in advice
+    assert "{" not in advice and len(advice) <= 400
+    if expected.verdict in FAULT_OF_ORDER:
+        assert advice.endswith("A longer timeout will not help.")
+    if expected.verdict == "stalled":
+        assert "timeout" in advice
+
+
+@pytest.mark.parametrize("cause", CAUSES)
+def test_the_fixed_script_runs_in_silence(outcomes, cause):
+    folder = outcomes / script_of(cause, "_fixed").stem
+    output = (folder / "output").read_text(errors="replace")
+    assert (folder / "status").read_text() == "0", output
+    assert "lockstep:" not in output and not (folder / "report.json").exists(), output
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_case_gets_advice_in_its_own_terms(outcomes, name):
+    report = json.loads((outcomes / name / "report.json").read_text())
+    cause, words = CASES[name]
+    assert report["cause"] == cause and words in " ".join(report["advice"])
+
+
+def table():
+    return "".join(path.read_text() for path in (ROOT / "src/diagnose").glob("causes_*.cpp"))
+
+
+def test_every_row_of_the_table_has_its_scripts():
+    assert set(re.findall(r'^    \{"([^"]+)",', table(), re.MULTILINE)) == CAUSES.keys()
+    assert set(EXAMPLES.glob("*.py")) == {
+        script_of(cause, twin) for cause in CAUSES for twin in ("", "_fixed")
+    }
+
+
+def test_every_word_that_a_row_leaves_open_is_filled_in():
+    known = set(re.findall(r'name ==? "(\w+)"', table()))
+    sentences = "".join(re.findall(r'"((?:[^"\\\n]|\\.)*)"', table()))
+    assert set() < set(re.findall(r"\{([a-z_]+)\}", sentences)) <= known
+
+
+def test_every_cause_has_a_section_that_links_to_its_scripts():
+    sections = {}
+    for section in PAGE.read_text().split("\n### ")[1:]:
+        heading, _, text = section.partition("\n")
+        sections[re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")] = text  # As GitHub does.
+    assert sections.keys() == CAUSES.keys()
+    for cause, text in sections.items():
+        for twin in ("", "_fixed"):
+            assert f"(../examples/causes/{script_of(cause, twin).name})" in text
+    assert set(re.findall(r"\]\(#([^)]+)\)", PAGE.read_text())) <= sections.keys()
