@@ -1,5 +1,7 @@
 """Every script of tests/cases, under the guard. With --nccl, on GPUs."""
 
+import importlib.metadata
+
 import pytest
 
 from harness import cases, forkrun, guarded, nccl
@@ -18,6 +20,8 @@ def case(script):
 def program(script, case, lab, request):
     """The script, for the backend under test."""
     if not request.config.getoption("--nccl"):
+        if "fully_shard" in script.read_text() and importlib.metadata.version("torch").startswith("2.6."):
+            pytest.skip("torch 2.6 cannot run FSDP2 on the CPU")
         return script
     import torch
 

@@ -38,6 +38,18 @@ def preload(script):
     gc.enable()
 
 
+def pause_before_teardown():
+    """Gloo jobs on torch 2.6 now and then hang in teardown, unguarded too. Let its threads finish first."""
+    dist = sys.modules["torch.distributed"]
+    destroy = dist.destroy_process_group
+
+    def destroy_process_group(*args, **kwargs):
+        time.sleep(0.3)
+        return destroy(*args, **kwargs)
+
+    dist.destroy_process_group = destroy_process_group
+
+
 def end(pids, signum):
     for signal_to_send in (signum, signal.SIGKILL):
         for pid in pids:
@@ -72,6 +84,8 @@ def supervise(ranks):
 def launch(size):
     """Returns in each rank, and never in the launcher."""
     preload(sys.argv[0])
+    if sys.modules["torch"].__version__ < "2.7":
+        pause_before_teardown()
     os.environ.update(
         WORLD_SIZE=str(size),
         LOCAL_WORLD_SIZE=str(size),
