@@ -119,6 +119,10 @@ constexpr Cause kRows[] = {
      "pass its expert block's class to deepspeed.utils.set_z3_leaf_modules(); if not, run a dummy input "
      "through whatever some batches skip."},
 
+    {"a-rank-is-stopped-or-in-a-debugger", [](const Clues& c) { return c.raised({"BdbQuit"}); },
+     "The debugger on {ranks} quit, or had no terminal to read. To debug one rank while the others wait "
+     "safely, call torch.distributed.breakpoint(rank) on all ranks."},
+
     {"an-error-hidden-by-clean-up", waited_while_failing,
      "Fix this error first. The {cleanup} hid it, by waiting for ranks that had not failed: take that call "
      "out of the `finally` or `except` block, so that it runs only after success."},

@@ -15,8 +15,9 @@ constexpr std::string_view kBadNumbers = "nan inf isnan isinf isfinite finite ov
 constexpr std::string_view kLocalValues =
     "loss metric acc accuracy score best patience early converged improved time monotonic perf_counter "
     "elapsed deadline now should_stop preempted";
-constexpr std::string_view kEndOfData = "stop_iteration none exhausted";
-constexpr std::string_view kData = "loader dataloader dataset data batch batches stream shard samples";
+constexpr std::string_view kSharedEnds = "stop_iteration none exhausted max_steps total_steps num_steps";
+constexpr std::string_view kData =
+    "loader dataloader dl dataset data batch batches stream shard samples iter iterator";
 constexpr std::string_view kMicroBatches = "micro microbatch microbatches minibatches mini_batches chunks";
 constexpr std::string_view kMetrics = "metrics metric logs log_vars stats losses scalars";
 constexpr std::string_view kExperts = "expert experts moe";
@@ -112,7 +113,7 @@ Match skipped_pass(const Clues& c) {
 
 // A way out of a loop that says nothing of its reason. In a loop over data, unequal data is the likelier.
 Match other_way_out(const Clues& c) {
-  return c.fork({Kind::stop}).when(c.loop() && !c.loop(kData) && !c.fork({Kind::stop}, kEndOfData));
+  return c.fork({Kind::stop}).when(c.loop() && !c.loop(kData) && !c.fork({Kind::stop}, kSharedEnds));
 }
 
 // Ranks that are still in a loop over data may just as well have begun the next epoch.
@@ -124,14 +125,17 @@ Match branch_after_data(const Clues& c) {
 
 // Some ranks are in a training step, and the others are past their last.
 Match still_training(const Clues& c, Purposes purposes) {
-  const Match side = c.call_for(purposes);
-  const bool others_are_too = c.all_calls_for(
-      {ddp_gradients, ddp_buffers, ddp_bucket_order, batch_norm, sharded_weights, sharded_gradients});
-  // Under a library's trainer the loop is not the user's, and its source is not read.
-  const bool library_loops = side && (c.is_under(*side.side, "/transformers/trainer.py") ||
-                                      c.is_under(*side.side, "/loops/training_epoch_loop.py"));
-  const bool has_left = c.loop() || c.fault.verdict == Verdict::missing || (library_loops && !others_are_too);
-  return side.when(has_left);
+  return c.call_for(purposes).when(c.loop() || c.fault.verdict == Verdict::missing);
+}
+
+// The same under a library's trainer, whose loop is not the user's and so is not read.
+Match trainer_still_training(const Clues& c) {
+  const Purposes steps = {ddp_gradients, ddp_buffers,     ddp_bucket_order,
+                          batch_norm,    sharded_weights, sharded_gradients};
+  const Match side = c.call_for(steps);
+  return side.when(side && !c.all_calls_for(steps) && !c.call_for({logged_metric}) &&
+                   (c.is_under(*side.side, "/transformers/trainer.py") ||
+                    c.is_under(*side.side, "/loops/training_epoch_loop.py")));
 }
 
 Match shifted(const Clues& c, bool by_extra_call) {
@@ -210,6 +214,11 @@ constexpr Cause kRows[] = {
      },
      "Every rank must make this call, and the test at {fork} turns some away. Move {callee} above that "
      "test."},
+    {"a-collective-inside-a-rank-condition",
+     [](const Clues& c) { return c.guard().when(c.guard() && is_barrier(Clues::op_of(*c.guard().side))); },
+     "A barrier waits for every rank, so every rank must call it. Move {callee} out of the condition at "
+     "{fork}, "
+     "and keep only local work, such as writing a file, under it."},
     {"a-collective-inside-a-rank-condition", [](const Clues& c) { return c.guard(); },
      "Every rank must make this call, even if only one needs the result. Move {callee} out of the condition "
      "at {fork}, and keep only local work, such as printing or writing a file, under it."},
@@ -288,6 +297,9 @@ constexpr Cause kRows[] = {
      "If the exit at {fork} depends on a value that each rank has for itself, let all ranks decide together, "
      "with {vote}. If not, check that the loop has the same length on all ranks."},
 
+    {"different-numbers-of-batches", trainer_still_training,
+     "The ranks may have different numbers of batches: give all the same number, {even_out}. If instead a "
+     "callback stops or saves on some ranks only, let all decide together, with {vote}."},
     {"different-numbers-of-batches", branch_after_data,
      "Either the ranks have different numbers of batches, or the test at {fork} went differently on some. "
      "Compare the lengths of their loaders; if those are equal, decide that test together, with {vote}."},

@@ -64,7 +64,7 @@ bool mentions(std::string_view code, std::string_view words) {
 
 Clues::Clues(const Job& whole, const Fault& found) : job(whole), fault(found) {
   for (const Side& side : fault.sides) sides_.push_back(&side);
-  std::ranges::stable_partition(sides_, &Side::culprit);
+  std::stable_partition(sides_.begin(), sides_.end(), [](const Side* side) { return side->culprit; });
   if (sides_.size() < 2) return;
   const Side& first = *sides_[0];
   const Match innocent = side_that([&](const Side& side) { return &side != &first && !side.culprit; });
@@ -117,12 +117,19 @@ void Clues::find_guard() {
   if (std::ranges::all_of(fault.sides, is_guarded)) return;
   const Match guarded = side_that(
       [&](const Side& side) { return is_guarded(side) && (side.culprit || !side.as_on_earlier_passes); });
-  if (!guarded) return;
-  const auto mark = std::ranges::find(guarded.side->marks, *guarded.side->rank_condition, &Mark::block);
-  if (mark == guarded.side->marks.end()) return;
-  const Stack& stack = stack_of(*guarded.side);
-  if (const auto frame = std::ranges::find(stack, mark->frame); frame != stack.end())
-    guard_ = {guarded.side, &*frame, &mark->block};
+  if (guarded) {
+    const auto mark = std::ranges::find(guarded.side->marks, *guarded.side->rank_condition, &Mark::block);
+    if (mark == guarded.side->marks.end()) return;
+    const Stack& stack = stack_of(*guarded.side);
+    if (const auto frame = std::ranges::find(stack, mark->frame); frame != stack.end())
+      guard_ = {guarded.side, &*frame, &mark->block};
+    return;
+  }
+  // A call that has paired before is not marked, though it may have paired with the wrong calls all along.
+  const auto is_by_rank = [](const Fork& one) { return one.block->depends_on_rank; };
+  const Match first = fork_that(is_by_rank);
+  const auto is_on_other_side = [&](const Fork& one) { return is_by_rank(one) && one.side != first.side; };
+  if (first && first.side->culprit && !fork_that(is_on_other_side)) guard_ = *first.fork;
 }
 
 const Stack& Clues::stack_of(const Side& side) const {

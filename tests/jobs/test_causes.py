@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from harness import PYTHON, ROOT, Lab, cases
+from harness import PYTHON, ROOT, Lab, cases, forkrun, guarded, with_mounts
 
 EXAMPLES = ROOT / "examples/causes"
 PAGE = ROOT / "docs/troubleshooting.md"
@@ -76,6 +76,70 @@ CASES = {
     "accelerate_save_barrier_on_main": ("a-collective-inside-a-rank-condition", "Move wait_for_everyone()"),
     "lightning_sync_dist_on_rank0": ("logged-metrics-differ-by-rank", "rank_zero_only=True"),
 }
+# Other shapes of the same causes, as bodies for Lab.script() on 3 ranks.
+VARIANTS = {
+    "early_return": (
+        "a-collective-inside-a-rank-condition",
+        "Move barrier() above that test",
+        """
+        def save():
+            if rank != 0:
+                return
+            dist.barrier()
+        save()
+        dist.all_reduce(torch.ones(1))
+        """,
+    ),
+    "rank_0_goes_first_by_hand": (
+        "a-collective-inside-main_process_first",
+        "there to let rank 0 go first",
+        """
+        if rank != 0:
+            dist.barrier()
+        dist.broadcast(torch.ones(1), src=0)
+        if rank == 0:
+            dist.barrier()
+        """,
+    ),
+    "skipped_long_before": (
+        "an-extra-or-skipped-call",
+        "rank 1 must make it too",
+        """
+        for step in range(30):
+            if (os.environ["RANK"], step) != ("1", 10):
+                dist.all_reduce(torch.ones(1))
+            dist.all_reduce(torch.ones(1))
+        dist.barrier()
+        """,
+    ),
+    "misleading_comments_and_strings": (
+        "an-extra-or-skipped-call",
+        "probably went differently",
+        """
+        mode = "random" if rank == 1 else "plain"
+        if mode in ("random", "exists"):  # unless the loss is nan
+            dist.barrier()
+        dist.all_reduce(torch.ones(1))
+        """,
+    ),
+    "no_known_cause": (
+        "",
+        "the same calls in the same order",
+        """
+        calls = [dist.barrier, dist.barrier, lambda: dist.all_reduce(torch.ones(1))]
+        calls[rank]()
+        """,
+    ),
+    "debugger_without_a_terminal": (
+        "a-rank-is-stopped-or-in-a-debugger",
+        "torch.distributed.breakpoint(rank)",
+        """
+        if rank == 1:
+            breakpoint()
+        dist.barrier()
+        """,
+    ),
+}
 FAULT_OF_ORDER = {"mismatch", "missing", "deadlock"}
 
 
@@ -83,11 +147,13 @@ def script_of(cause, twin=""):
     return EXAMPLES / f"{cause.replace('-', '_')}{twin}.py"
 
 
-def programs():
+def programs(lab):
     """Each script with its number of ranks, and whether it needs a limit on stalls."""
     for cause, expected in CAUSES.items():
         for twin in ("", "_fixed"):
             yield cause, script_of(cause, twin), expected.ranks, expected.verdict == "stalled"
+    for name, (_, _, body) in VARIANTS.items():
+        yield name, lab.script(body, name=f"{name}.py"), 3, False
     for name in CASES:
         script = ROOT / f"tests/cases/faulty/{name}.py"
         yield name, script, cases.expectation(script)["ranks"], False
@@ -96,7 +162,7 @@ def programs():
 def run_all(root, chosen, tap_cache):
     lab = Lab(root, tap_cache)
     jobs = []
-    for name, script, ranks, stalls in programs():
+    for name, script, ranks, stalls in programs(lab):
         if name in chosen:
             folder = lab.folder / script.stem
             folder.mkdir()
@@ -153,11 +219,27 @@ def test_the_fixed_script_runs_in_silence(outcomes, cause):
     assert "lockstep:" not in output and not (folder / "report.json").exists(), output
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_a_case_gets_advice_in_its_own_terms(outcomes, name):
+@pytest.mark.parametrize("name", [*VARIANTS, *CASES])
+def test_a_cause_is_known_in_other_shapes_and_libraries(outcomes, name):
     report = json.loads((outcomes / name / "report.json").read_text())
-    cause, words = CASES[name]
+    cause, words, *_ = (VARIANTS | CASES)[name]
     assert report["cause"] == cause and words in " ".join(report["advice"])
+
+
+def test_a_kill_that_the_kernel_counted_is_stated_as_a_lack_of_memory(lab):
+    script = lab.script("""
+        dist.barrier()
+        if rank == 1:
+            Path("vmstat").write_text("oom_kill 1\\n")
+            os.kill(os.getpid(), signal.SIGKILL)
+        dist.barrier()
+    """)
+    (lab.folder / "vmstat").write_text("oom_kill 0\n")
+    own_counter = "mount -t tmpfs tmpfs /sys/fs/cgroup; mount --bind vmstat /proc/vmstat"
+    result = lab.run(with_mounts(own_counter, guarded(forkrun(script))))
+    result.assert_finding("rank_failed", culprits=[1])
+    assert result.report["cause"] == "a-rank-ran-out-of-memory"
+    assert "ran out of RAM" in result.report["advice"][0]
 
 
 def table():
