@@ -60,6 +60,12 @@ def _stops_the_job(error: BaseException) -> bool:
     return type(error).__name__ == "SIGTERMException"  # Lightning's, a SystemExit.
 
 
+def child_processes() -> list[int]:
+    """Read the set itself: active_children() would reap the dead ones from under their owner."""
+    children = getattr(sys.modules.get("multiprocessing.process"), "_children", ())
+    return [child._popen.pid for child in list(children) if child._popen is not None]
+
+
 def threads() -> list[Json]:
     """Describe every Python thread but the calling one."""
     known = {thread.ident: thread for thread in threading.enumerate()}

@@ -127,8 +127,9 @@ class Seat:
     def _write_threads(self, request: int) -> None:
         self.write_identity()
         threads = _describe.threads()
-        if not self._write(Page.THREADS, {"request": request, "threads": threads, "complete": True}):
-            self._write(Page.THREADS, {"request": request, "threads": threads[:1], "complete": False})
+        page = {"request": request, "children": _describe.child_processes()}
+        if not self._write(Page.THREADS, {**page, "threads": threads, "complete": True}):
+            self._write(Page.THREADS, {**page, "threads": threads[:1], "complete": False})
 
     def _release_barrier(self) -> None:
         if handle := self.tap.group_to_release():

@@ -52,7 +52,10 @@ std::vector<JobStatus> survey(const Jobs& jobs, const std::string& wanted) {
   }
   std::ranges::sort(chosen, {}, &WatchedJob::name);
   // What a thread is doing shows only between two looks.
-  for (WatchedJob* job : chosen) job->observer.ask_for_stacks();
+  for (WatchedJob* job : chosen) {
+    job->observer.ask_for_stacks();
+    job->observer.snapshot(0);
+  }
   if (!chosen.empty()) std::this_thread::sleep_for(250ms);
   std::vector<JobStatus> statuses;
   for (WatchedJob* job : chosen) {

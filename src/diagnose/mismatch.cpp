@@ -268,8 +268,11 @@ void blame_errors(const Job& job, Fault& fault) {
 bool is_held_up_by(const Job& job, const Rank& rank, const Call& making) {
   const auto progress = rank.progress.find(making.stream);
   const bool in_use = progress != rank.progress.end() && progress->second.calls > 0;
-  // NCCL connects at a group's first call, so a misnumbered group that is never used does no harm.
-  return in_use || !job.stream(making.stream).queued;
+  const bool still_connecting = std::ranges::any_of(rank.threads, [&](const Thread& thread) {
+    return thread.wait && thread.wait->stream == making.stream && job.age(thread.wait->since) >= 1s;
+  });
+  // NCCL may connect only at a group's first call, and then a misnumbered group that is never used does no harm.
+  return in_use || still_connecting || !job.stream(making.stream).queued;
 }
 
 // c10d names a group by how many came before it, so a rank that skips one names all later ones wrongly.

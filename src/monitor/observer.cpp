@@ -136,6 +136,7 @@ void Observer::ask_for_stacks() {
 void Observer::add_threads(Seat& seat, Snapshot& snapshot, StackTable& stacks, Rank& rank,
                            std::vector<int>& ids) {
   ThreadsPage page = read_threads(*seat.slab, stacks);
+  seat.process.set_children(std::move(page.children));
   const bool is_answer = seat.request && page.request - *seat.request < UINT32_MAX / 2;
   rank.threads_complete = page.complete && is_answer && os::now() - asked_at_ < 1s && seat.is_present();
   // An answer from before the rank's latest call would show a place that it has long left.

@@ -65,6 +65,7 @@ ThreadsPage read_threads(const board::Slab& slab, StackTable& stacks) {
   ThreadsPage result;
   with_page(slab, board::PageName::threads, [&](const json& page) {
     result.request = page.at("request");
+    page.at("children").get_to(result.children);
     for (const json& thread : page.at("threads")) {
       result.threads.emplace_back(has(thread, "id") ? thread["id"].get<int>() : 0,
                                   Thread{.name = thread.at("name"),

@@ -19,6 +19,7 @@ struct LastWords {
 struct ThreadsPage {
   std::uint32_t request = 0;  ///< The one that it answers.
   bool complete = false;
+  std::vector<int> children;  ///< The processes that multiprocessing has started for the rank.
   /// With the kernel's id, or 0 for a thread that Python did not start. The main thread is first.
   std::vector<std::pair<int, Thread>> threads;
 };

@@ -116,7 +116,7 @@ void RankProcess::sample() {
     any_busy = any_busy || activity == Activity::computing || activity == Activity::reading;
   }
   data_workers_.clear();
-  for (const int child : os::children_of(pid_)) {
+  for (const int child : children_) {
     const auto found = os::status_of_process(child);
     if (found && found->name == "pt_data_worker")
       data_workers_.push_back((usage[child] = measure(child, child, *found, elapsed)).activity);

@@ -26,6 +26,9 @@ class RankProcess {
   void check_alive();
   const std::optional<End>& end() const { return end_; }
 
+  /// The processes among which to look for data workers.
+  void set_children(std::vector<int> pids) { children_ = std::move(pids); }
+
   /// Activities describe the time between the last two samples.
   void sample();
   Activity activity() const { return activity_; }
@@ -56,6 +59,7 @@ class RankProcess {
   std::map<int, Usage> usage_;  // By thread, the data workers' too.
   std::uint64_t cpu_ticks_ = 0;
   Activity activity_ = Activity::unknown;
+  std::vector<int> children_;
   std::vector<Activity> data_workers_;
 };
 

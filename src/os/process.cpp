@@ -91,15 +91,6 @@ std::vector<int> threads_of(int pid) {
   return threads;
 }
 
-std::vector<int> children_of(int pid) {
-  std::vector<int> children;
-  for (const int thread : threads_of(pid)) {
-    std::istringstream list(read_file(thread_folder(pid, thread) + "/children"));
-    for (int child = 0; list >> child;) children.push_back(child);
-  }
-  return children;
-}
-
 std::chrono::system_clock::time_point start_time_of(std::uint64_t start_ticks) {
   using Seconds = std::chrono::duration<double>;
   timespec boot{};

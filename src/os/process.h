@@ -25,7 +25,6 @@ std::optional<TaskStatus> status_of_thread(int pid, int thread);
 std::uint64_t bytes_read_by(int pid, int thread);
 
 std::vector<int> threads_of(int pid);
-std::vector<int> children_of(int pid);
 
 std::chrono::system_clock::time_point start_time_of(std::uint64_t start_ticks);
 
