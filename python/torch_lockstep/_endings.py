@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import functools
 import sys
 import threading
-import time
 from types import TracebackType
 from typing import Any, NoReturn
 
@@ -33,11 +31,6 @@ def _note_main_thread_done() -> None:
         _note_uncaught(error)
 
 
-def _note_finished() -> None:
-    if seat := current_seat():
-        seat.update_fate(finished_at=time.monotonic_ns())
-
-
 @functools.cache
 def install() -> None:
     previous_hook = sys.excepthook
@@ -61,8 +54,7 @@ def install() -> None:
         plain_exit(status)
 
     sys.excepthook = excepthook
-    sys.exit = noted_exit  # type: ignore[assignment]
-    atexit.register(_note_finished)
+    sys.exit = noted_exit
     # Unlike atexit, this runs before Python waits for the other threads.
     with contextlib.suppress(AttributeError, RuntimeError):
         threading._register_atexit(_note_main_thread_done)  # type: ignore[attr-defined]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import collections
 import contextlib
 import dataclasses
@@ -31,6 +32,11 @@ _TORCH_DEFAULT, _SCRIPT, _LOCKSTEP = range(3)
 
 def _c10d() -> Any:
     return torch.distributed.distributed_c10d
+
+
+def _handle(group: Any) -> int:
+    """Return the address of the C++ object, by which the tap knows the group."""
+    return int(group._id())
 
 
 def _seat() -> Seat | None:
@@ -83,7 +89,7 @@ def _making(
     finally:
         if seat is not None and making is not None:
             is_group = made and isinstance(made[0], torch.distributed.ProcessGroup)
-            seat.tap.finish_group(making, made[0]._id() if is_group else 0)
+            seat.tap.finish_group(making, _handle(made[0]) if is_group else 0)
 
 
 def _from_arguments_or_environment(arguments: Arguments, name: str) -> int:
@@ -96,11 +102,8 @@ def _from_arguments_or_environment(arguments: Arguments, name: str) -> int:
 def _around_init(call: Callable[[], Any], arguments: Arguments) -> Any:
     from . import _launcher, _timeouts, _worlds
 
-    if (
-        torch.distributed.is_initialized()
-        or threading.active_count() > 1
-        and arguments.get("backend") == "threaded"
-    ):
+    # On torch's "threaded" test backend, one process is all the ranks.
+    if torch.distributed.is_initialized() or arguments.get("backend") == "threaded":
         return call()
     _worlds.leave()
     _hashed_names.clear()
@@ -193,7 +196,7 @@ def _around_destroy(call: Callable[[], Any], arguments: Arguments) -> Any:
         finally:
             seat.update_fate(tearing_down=False)
     if isinstance(group, torch.distributed.ProcessGroup):
-        seat.tap.close_groups(group._id())
+        seat.tap.close_groups(_handle(group))
     return call()
 
 
@@ -234,9 +237,16 @@ def _wrap(name: str, around: Around) -> None:
             setattr(module, name, wrapper)
 
 
+def _finish() -> None:
+    if "torch_lockstep._seat" in sys.modules and (seat := _seat()):
+        seat.finish()
+
+
 def install() -> None:
     if not torch.distributed.is_available():
         return
+    # Registered this early so that it runs after the script's own exit handlers, which may communicate.
+    atexit.register(_finish)
     _wrap("init_process_group", _around_init)
     _wrap("_new_process_group_helper", _around_helper)
     _wrap("split_group", _around_split)

@@ -49,6 +49,7 @@ class Seat:
         self.board = tap.attach(name, world_size, rank, _settings.holds_calls())
         self.ignored_timeouts: list[Json] = []
         self._fate: Json = {}
+        self._may_answer = _thread.allocate_lock()
         self.write_identity()
         _current = self
 
@@ -69,6 +70,11 @@ class Seat:
                 raise OSError(f"cannot start the monitor: {error}") from error
         # Not a threading.Thread: scripts list and join those.
         _thread.start_new_thread(self._answer_requests, ())
+
+    def finish(self) -> None:
+        """Call as Python shuts down. It kills threads that then want the GIL, which in torch's C++ aborts."""
+        self._may_answer.acquire(timeout=1)
+        self.update_fate(finished_at=time.monotonic_ns())
 
     def leave(self) -> None:
         global _current
@@ -120,7 +126,7 @@ class Seat:
                     _launcher.warn_unguarded("its monitor was killed")
                 return
             # A failure here would print a traceback into a healthy job; the monitor copes with silence.
-            with contextlib.suppress(Exception):
+            with self._may_answer, contextlib.suppress(Exception):
                 self._write_threads(seen)
                 self._release_barrier()
 
@@ -135,7 +141,8 @@ class Seat:
         if handle := self.tap.group_to_release():
             from torch.distributed.distributed_c10d import _world
 
-            group: Any = next(group for group in list(_world.pg_map) if group._id() == handle)
+            groups: list[Any] = list(_world.pg_map)
+            group = next(group for group in groups if group._id() == handle)
             for device in group._device_types:
                 with contextlib.suppress(AttributeError, RuntimeError):
                     group._get_backend(device).abort()

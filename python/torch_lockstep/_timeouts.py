@@ -33,13 +33,18 @@ def _watched(initialiser: Callable[..., Any], library: str) -> Callable[..., Any
         timeout = kwargs.get("timeout")
         seat = current_seat()
         # Libraries pass on 30 minutes when the user has asked for nothing.
-        if seat and isinstance(timeout, timedelta) and timeout != timedelta(minutes=30):
-            if torch.distributed.is_initialized() and len(seat.ignored_timeouts) < _MOST_NOTED:
-                stack = _describe.stack_of(sys._getframe(1))
-                seat.ignored_timeouts.append(
-                    {"seconds": timeout.total_seconds(), "library": library, "stack": stack}
-                )
-                seat.write_identity()
+        chosen = timeout if isinstance(timeout, timedelta) and timeout != timedelta(minutes=30) else None
+        if (
+            seat
+            and chosen
+            and torch.distributed.is_initialized()
+            and len(seat.ignored_timeouts) < _MOST_NOTED
+        ):
+            stack = _describe.stack_of(sys._getframe(1))
+            seat.ignored_timeouts.append(
+                {"seconds": chosen.total_seconds(), "library": library, "stack": stack}
+            )
+            seat.write_identity()
         return initialiser(*args, **kwargs)
 
     watched.lockstep_watched = True  # type: ignore[attr-defined]

@@ -93,8 +93,8 @@ int run(const std::vector<std::string>& command) {
     const bool succeeded = job.wait_status() == 0;
     say(std::string(settings.required && succeeded ? "error" : "warning") +
         ": no rank attached, so nothing was guarded. Either the command never called init_process_group, or "
-        "its ranks ran "
-        "on other hosts or in a Python without torch-lockstep; `lockstep doctor` checks this one");
+        "its ranks ran on other hosts or in a Python without torch-lockstep; `lockstep doctor` checks this "
+        "one");
     if (settings.required && succeeded) return kExitOwnFailure;
   }
   return job.imitate_end();

@@ -14,21 +14,17 @@ std::string_view advice_for(Verdict verdict) {
              "or an early exit before these lines that can go differently on different ranks.";
     case Verdict::deadlock:
       return "Make the ranks reach these calls in one order, or start them all without waiting "
-             "(async_op=True, "
-             "isend, irecv) and wait afterwards.";
+             "(async_op=True, isend, irecv) and wait afterwards.";
     case Verdict::stalled:
       return "Nothing that Lockstep can see explains this wait, so look at the logs of the ranks that it "
-             "could "
-             "not see, and at the other threads of these. A longer timeout helps only if one is still at "
-             "work.";
+             "could not see, and at the other threads of these. A longer timeout helps only if one is still "
+             "at work.";
     case Verdict::error:
       return "This is an ordinary error, and no sign of ranks out of step. It will probably show in a run "
-             "with "
-             "one process too, where it is easier to debug.";
+             "with one process too, where it is easier to debug.";
     case Verdict::setup:
       return "The job never formed. Check that all ranks get the same MASTER_ADDR, MASTER_PORT and "
-             "WORLD_SIZE, "
-             "and can reach that address.";
+             "WORLD_SIZE, and can reach that address.";
     default:
       return "Deal with this failure first; what the other ranks print follows from it.";
   }

@@ -71,8 +71,7 @@ constexpr Cause kRows[] = {
 
     {"a-collective-inside-the-model", sizes_differ_in_model,
      "This {op} in the forward pass gets a size that differs by rank, probably from the batch. Give it a "
-     "fixed "
-     "shape: reduce over the batch first, or pad."},
+     "fixed shape: reduce over the batch first, or pad."},
 
     {"gathering-tensors-of-different-shapes",
      [](const Clues& c) -> Match {
@@ -87,8 +86,8 @@ constexpr Cause kRows[] = {
      "{broadcast}."},
     {"gathering-tensors-of-different-shapes", [](const Clues& c) -> Match { return sizes_differ(c); },
      "This {op} needs tensors of one size on all ranks. If the size comes from the data, fix it in advance "
-     "or "
-     "pad to the largest; if the line runs in a loop, check that the ranks go through it in the same order."},
+     "or pad to the largest; if the line runs in a loop, check that the ranks go through it in the same "
+     "order."},
 };
 
 }  // namespace

@@ -65,17 +65,15 @@ constexpr Cause kRows[] = {
        return c.raised({"Unable to find address for", "no socket interface found"});
      },
      "The backend could not find the network interface to use. Set GLOO_SOCKET_IFNAME or NCCL_SOCKET_IFNAME "
-     "to one "
-     "that "
-     "`ip address` lists on every host, or unset it."},
+     "to one that `ip address` lists on every host, or unset it."},
     {"the-ranks-cannot-reach-each-other",
      [](const Clues& c) -> Match {
        return c.fault.verdict == Verdict::infrastructure ||
               c.raised({"inconsistent 0 params", "ncclSystemError", "ncclInternalError"});
      },
      "No rank was seen out of step, so suspect the links between GPUs or hosts. Run nccl-tests on the same "
-     "nodes "
-     "with NCCL_DEBUG=INFO, check NCCL_SOCKET_IFNAME (or GLOO_SOCKET_IFNAME), and try NCCL_P2P_DISABLE=1."},
+     "nodes with NCCL_DEBUG=INFO, check NCCL_SOCKET_IFNAME (or GLOO_SOCKET_IFNAME), and try "
+     "NCCL_P2P_DISABLE=1."},
 
     {"gathering-none",
      [](const Clues& c) {
@@ -115,9 +113,8 @@ constexpr Cause kRows[] = {
 
     {"ranks-route-to-different-experts", [](const Clues& c) { return c.raised({"between rank0 and rank"}); },
      "ZeRO-3 needs all ranks to run the same modules in the same order. If the model is a mixture of "
-     "experts, "
-     "pass its expert block's class to deepspeed.utils.set_z3_leaf_modules(); if not, run a dummy input "
-     "through whatever some batches skip."},
+     "experts, pass its expert block's class to deepspeed.utils.set_z3_leaf_modules(); if not, run a dummy "
+     "input through whatever some batches skip."},
 
     {"a-rank-is-stopped-or-in-a-debugger", [](const Clues& c) { return c.raised({"BdbQuit"}); },
      "The debugger on {ranks} quit, or had no terminal to read. To debug one rank while the others wait "
@@ -129,16 +126,14 @@ constexpr Cause kRows[] = {
 
     {"a-rank-ran-out-of-memory", killed_for_memory,
      "The host, or the job's share of it, ran out of RAM (not GPU memory). Ask for more, use fewer "
-     "DataLoader "
-     "workers, or load the model and data in shards rather than whole on every rank."},
+     "DataLoader workers, or load the model and data in shards rather than whole on every rank."},
     {"a-rank-ran-out-of-memory",
      [](const Clues& c) {
        const Match worker = c.raised({"is killed by signal: Killed"});
        return worker ? worker : c.killed_by({SIGKILL});
      },
      "SIGKILL most often comes from the kernel or a scheduler when RAM runs out; look for \"oom\" in `dmesg` "
-     "or "
-     "the job's accounting. If it is there, ask for more memory, use fewer DataLoader workers, or load "
+     "or the job's accounting. If it is there, ask for more memory, use fewer DataLoader workers, or load "
      "checkpoints in shards."},
     {"a-rank-ran-out-of-memory",
      [](const Clues& c) {
@@ -162,8 +157,7 @@ constexpr Cause kRows[] = {
      "PYTHONFAULTHANDLER=1 to see the Python line, and check that extensions were built for this torch."},
     {"a-rank-was-killed-by-a-signal", [](const Clues& c) { return failed_by(c, Fate::Kind::killed); },
      "Find what ended {ranks}: the scheduler's log and `dmesg` may show a time limit, a pre-emption or a "
-     "lack "
-     "of memory. The other ranks' errors follow from that."},
+     "lack of memory. The other ranks' errors follow from that."},
 
     {"",
      [](const Clues& c) {
@@ -184,8 +178,7 @@ constexpr Cause kRows[] = {
      "first at what differs there: the batch, the files, or a rank condition."},
     {"one-rank-raised-an-error", [](const Clues& c) { return failed_by(c, Fate::Kind::finished); },
      "Find why {ranks} exited, in the output just before; what the other ranks print follows from it. To "
-     "stop "
-     "on purpose, let all ranks decide together, with {vote}."},
+     "stop on purpose, let all ranks decide together, with {vote}."},
 };
 
 }  // namespace

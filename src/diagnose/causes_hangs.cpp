@@ -80,8 +80,7 @@ constexpr Cause kRows[] = {
     {"one-rank-is-busy-for-too-long",
      [](const Clues& c) { return late_rank(c, [](const Side&) { return true; }); },
      "Find what holds up {ranks} at the line shown: perhaps a lock, a queue, a download or a child process. "
-     "A "
-     "longer timeout (`lockstep run --timeout`) helps only if that will end by itself."},
+     "A longer timeout (`lockstep run --timeout`) helps only if that will end by itself."},
 
     {"the-ranks-cannot-reach-each-other", all_members_came,
      "Unless this transfer is very large, suspect the links between GPUs or hosts, which a longer timeout "

@@ -152,23 +152,20 @@ constexpr Cause kRows[] = {
        });
      },
      "torch names a group by how many came before it. Call new_group() for every group on every rank, "
-     "members "
-     "or not, in the same order and with the same ranks."},
+     "members or not, in the same order and with the same ranks."},
 
     // Under a rank condition.
 
     {"a-collective-inside-main_process_first", inside_main_first,
      "The other ranks wait at a barrier while the main process is in the block at {fork}, so nothing in it "
-     "may "
-     "communicate. Keep only local work there, and move {callee} after it."},
+     "may communicate. Keep only local work there, and move {callee} after it."},
     {"a-collective-inside-main_process_first", waits_for_its_turn,
      "If the barrier under {fork} is there to let rank 0 go first, then nothing may communicate until rank 0 "
      "has called its own: move the other call after that. If not, call the barrier on all ranks."},
 
     {"a-collective-save-on-one-rank", [](const Clues& c) { return c.guard_for({checkpoint}); },
      "Saving this way communicates, so every rank must take part. Move {callee} out of the condition at "
-     "{fork}, "
-     "and keep only your own file writes under it."},
+     "{fork}, and keep only your own file writes under it."},
 
     {"logged-metrics-differ-by-rank",
      [](const Clues& c) {
@@ -176,12 +173,10 @@ constexpr Cause kRows[] = {
            .when(c.guard() && c.is_under(*c.guard().side, "/logger_connector/"));
      },
      "With sync_dist=True, self.log() is a collective. Call it on all ranks, outside the condition at "
-     "{fork}; "
-     "or, to log one rank's own value, drop sync_dist and pass rank_zero_only=True."},
+     "{fork}; or, to log one rank's own value, drop sync_dist and pass rank_zero_only=True."},
     {"logged-metrics-differ-by-rank", [](const Clues& c) { return c.guard_for({logged_metric}); },
      "A torchmetrics compute() gathers from all ranks. Call it outside the condition at {fork}, and keep "
-     "only "
-     "the printing under it; or build the metric with sync_on_compute=False."},
+     "only the printing under it; or build the metric with sync_on_compute=False."},
 
     {"validation-on-one-rank-through-the-wrapper",
      [](const Clues& c) {
@@ -191,8 +186,7 @@ constexpr Cause kRows[] = {
      "instead; or evaluate on all ranks."},
     {"validation-on-one-rank-through-the-wrapper", [](const Clues& c) { return c.guard_for({batch_norm}); },
      "SyncBatchNorm communicates in training mode. Call model.eval() before running the model on {ranks} "
-     "alone, "
-     "or run it on all ranks."},
+     "alone, or run it on all ranks."},
     {"validation-on-one-rank-through-the-wrapper",
      [](const Clues& c) { return c.guard_for({sharded_weights}); },
      "Each rank holds only a part of a sharded model, so none can use it alone. Move {callee} out of the "
@@ -200,12 +194,10 @@ constexpr Cause kRows[] = {
 
     {"a-collective-hidden-in-a-helper", [](const Clues& c) { return guard_of_kind(c, Kind::decorator); },
      "The decorator at {fork} runs {function} on {ranks} only, and it communicates. Take the decorator off "
-     "and "
-     "guard only the local work, or take the {op} out of the function."},
+     "and guard only the local work, or take the {op} out of the function."},
     {"a-collective-hidden-in-a-helper", hidden_in_helper,
      "Every rank must make this {op}. Run {callee} on all ranks, outside the condition at {fork}, or take "
-     "the "
-     "{op} out of it."},
+     "the {op} out of it."},
 
     {"a-collective-inside-a-rank-condition",
      [](const Clues& c) {
@@ -217,8 +209,7 @@ constexpr Cause kRows[] = {
     {"a-collective-inside-a-rank-condition",
      [](const Clues& c) { return c.guard().when(c.guard() && is_barrier(Clues::op_of(*c.guard().side))); },
      "A barrier waits for every rank, so every rank must call it. Move {callee} out of the condition at "
-     "{fork}, "
-     "and keep only local work, such as writing a file, under it."},
+     "{fork}, and keep only local work, such as writing a file, under it."},
     {"a-collective-inside-a-rank-condition", [](const Clues& c) { return c.guard(); },
      "Every rank must make this call, even if only one needs the result. Move {callee} out of the condition "
      "at {fork}, and keep only local work, such as printing or writing a file, under it."},
@@ -251,8 +242,7 @@ constexpr Cause kRows[] = {
        return side.when(side && c.is_under(*side.side, "/deepspeed/"));
      },
      "The ranks probably routed their tokens to different experts, and ZeRO-3 gathers each expert as it "
-     "runs. "
-     "Pass the class of the block that holds them to deepspeed.utils.set_z3_leaf_modules()."},
+     "runs. Pass the class of the block that holds them to deepspeed.utils.set_z3_leaf_modules()."},
     {"ranks-route-to-different-experts", in_experts,
      "The ranks probably routed their tokens to different experts, and FSDP gathers each expert as it runs. "
      "Shard the block that holds the experts as one unit, and run every expert, even on no tokens."},
@@ -263,9 +253,8 @@ constexpr Cause kRows[] = {
 
     {"the-data-decides-which-modules-run", choice_in_model,
      "The test at {fork} probably went differently for different batches, and a module that communicates "
-     "must "
-     "run on all ranks or on none. Run it on a dummy input and add its output times 0, or give all ranks the "
-     "same kind of batch."},
+     "must run on all ranks or on none. Run it on a dummy input and add its output times 0, or give all "
+     "ranks the same kind of batch."},
 
     {"logged-metrics-differ-by-rank", loop_over_metrics,
      "Each key in the loop at {fork} is a collective, and the ranks probably have different keys. Reduce a "
@@ -320,8 +309,7 @@ constexpr Cause kRows[] = {
 
     {"logged-metrics-differ-by-rank", [](const Clues& c) { return c.call_for({logged_metric}); },
      "Each synced metric is a collective, and the ranks probably log different ones. Log the same keys in "
-     "the "
-     "same order on all ranks, even where a rank has nothing to add."},
+     "the same order on all ranks, even where a rank has nothing to add."},
     {"a-collective-save-on-one-rank",
      [](const Clues& c) { return c.call_for({checkpoint}).when(!c.all_calls_for({checkpoint})); },
      "Saving this way communicates, and {others} did not take part. Save on all ranks at the same step; if "
@@ -345,8 +333,7 @@ constexpr Cause kRows[] = {
        return c.fork({Kind::branch, Kind::stop});
      },
      "The test at {fork} probably went differently on different ranks. Make the {op} whatever its outcome, "
-     "or "
-     "let all ranks decide together, with {vote}."},
+     "or let all ranks decide together, with {vote}."},
     {"an-extra-or-skipped-call", [](const Clues& c) { return c.loop(); },
      "The loop at {fork} communicates, so it must run equally often on all ranks. Agree on its length first, "
      "with an all_reduce."},

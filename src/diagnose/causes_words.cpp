@@ -68,8 +68,8 @@ constexpr auto kIdioms = std::to_array<Idiom>({
     {.name = "even_out",
      .torch = "as DistributedSampler does, or put the loop under DDP's `with model.join():`",
      .deepspeed = "as DistributedSampler does",
-     .accelerate = "as accelerator.prepare(loader) does, or put the loop under "
-                   "accelerator.join_uneven_inputs([model])",
+     .accelerate =
+         "as accelerator.prepare(loader) does, or put the loop under accelerator.join_uneven_inputs([model])",
      .trainer = "or set max_steps to what the shortest can reach",
      .lightning = "or set limit_train_batches to what the shortest has"},
     {.name = "pad",

@@ -15,6 +15,8 @@ struct Symptom {
 constexpr auto kSymptoms = std::to_array<Symptom>({
     {"ddress already in use", ErrorKind::setup},
     {"EADDRINUSE", ErrorKind::setup},
+    {"Unable to find address for", ErrorKind::setup},
+    {"Unable to find interface for", ErrorKind::setup},
     {"appears not to match sizes of the same param", ErrorKind::library_check},
     {"appears not to match strides of the same param", ErrorKind::library_check},
     {"DDP expects same model across all ranks", ErrorKind::library_check},

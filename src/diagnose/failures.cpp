@@ -99,8 +99,7 @@ Fault failure_fault(const Job& job, const std::vector<Ended>& failed) {
   if (kind == ErrorKind::garbage) {
     fault.notes.emplace_back(
         "this error often comes of reading another call's bytes as a size. All the calls that Lockstep "
-        "checked "
-        "agree, so look for two that are alike in dtype and size, and differ in meaning");
+        "checked agree, so look for two that are alike in dtype and size, and differ in meaning");
   }
   return fault;
 }

@@ -37,7 +37,10 @@ Ranks let_down_by(const Job& job, const WaitGraph& graph, const Wait& wait, cons
     if (stream.channel && !stream.queued && !rank.fate.process_gone) continue;
     gone.push_back(member);
     is_needed = is_needed || graph.needs(wait, member);
-    since = std::max(since, *job.gone_at(rank, wait.stream));
+    // Where the peer's exit will bring an error, which the script may expect, give it time to come.
+    const Duration delay =
+        stream.queued || rank.fate.process_gone ? Duration{} : patience.for_echoes * 9 / 10;
+    since = std::max(since, *job.gone_at(rank, wait.stream) + delay);
   }
   const bool all_gone = gone.size() == graph.awaited_by(wait).size();
   const bool is_idle = wait.kind == Wait::Kind::thread && wait.rank->activity == Activity::sleeping;
@@ -63,8 +66,7 @@ void plan_for_barrier(const Job& job, const Wait& wait, const Ranks& gone, Fault
                         "through, and ends nothing. If it cannot, the group's timeout applies",
                         name_ranks(waiting))
           : "what follows such a barrier is often a save, so Lockstep ends nothing. This backend cannot let "
-            "a "
-            "rank through: the barrier fails when the other processes exit, or at the group's timeout");
+            "a rank through: the barrier fails when the other processes exit, or at the group's timeout");
 }
 
 std::optional<Fault> find_missing(const Job& job, const WaitGraph& graph, const Patience& patience) {

@@ -29,7 +29,8 @@ std::optional<Duration> Job::gone_at(const Rank& rank, StreamId id) const {
     return group->closed_at;
   }
   if (rank.left_at) return rank.left_at;
-  return rank.fate.process_gone ? std::optional(rank.fate.time) : std::nullopt;
+  return rank.fate.process_gone || rank.fate.kind == Fate::Kind::finished ? std::optional(rank.fate.time)
+                                                                          : std::nullopt;
 }
 
 Arrival Job::arrival(int member, StreamId id, std::uint64_t sequence) const {

@@ -195,8 +195,7 @@ bool split_by_running_hash(const Job& job, const Voices& voices, Fault& fault) {
                               with_commas(static_cast<std::int64_t>(fault.sequence)));
   fault.notes.emplace_back(
       "one rank was so far ahead that its record of that call had been overwritten. The lines shown are "
-      "where "
-      "the difference was noticed, and the earlier call's data was exchanged");
+      "where the difference was noticed, and the earlier call's data was exchanged");
   return true;
 }
 
@@ -271,7 +270,8 @@ bool is_held_up_by(const Job& job, const Rank& rank, const Call& making) {
   const bool still_connecting = std::ranges::any_of(rank.threads, [&](const Thread& thread) {
     return thread.wait && thread.wait->stream == making.stream && job.age(thread.wait->since) >= 1s;
   });
-  // NCCL may connect only at a group's first call, and then a misnumbered group that is never used does no harm.
+  // NCCL may connect only at a group's first call, and then a misnumbered group that is never used does no
+  // harm.
   return in_use || still_connecting || !job.stream(making.stream).queued;
 }
 
@@ -328,8 +328,12 @@ Detection find_mismatch(const Job& job, const Patience& patience) {
   fault->response.calls_disagree = true;
 
   Ranks pending;
-  for (const int member : job.absent(*fault->stream, fault->sequence)) {
-    if (job.arrival(member, *fault->stream, fault->sequence) == Arrival::not_yet) pending.push_back(member);
+  for (const int member : sorted(job.stream(*fault->stream).members)) {
+    const Arrival arrival = job.arrival(member, *fault->stream, fault->sequence);
+    const Call* call =
+        arrival == Arrival::made ? find_call(*job.rank(member), *fault->stream, fault->sequence) : nullptr;
+    const bool is_undecided = call != nullptr && !stands(job, *job.rank(member), *call);
+    if (arrival == Arrival::not_yet || is_undecided) pending.push_back(member);
   }
   if (!pending.empty()) {
     fault->notes.push_back(fmt::format("{} had not reached this call", name_ranks(pending)));

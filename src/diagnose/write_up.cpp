@@ -62,11 +62,10 @@ void tell_of_parting(const Job& job, Fault& fault) {
   fault.summary += fmt::format(
       ", and {} later {}",
       counted(static_cast<std::int64_t>(fault.sequence - ahead.parting->sequence), "call"), symptom);
-  fault.notes.insert(
-      fault.notes.begin(),
-      fmt::format("from call {} on, the ranks' calls paired with the wrong partners and happened "
-                  "to fit, so their results cannot be trusted",
-                  number(ahead.parting->sequence)));
+  fault.notes.insert(fault.notes.begin(),
+                     fmt::format("from call {} on, the ranks' calls paired with the wrong partners and "
+                                 "happened to fit, so their results cannot be trusted",
+                                 number(ahead.parting->sequence)));
   for (Side& side : fault.sides) {
     if (side.parting == side.call || side.parting == nullptr) continue;
     const std::string last_place = side.call != nullptr ? job.place(side.call->stack) : "";

@@ -128,7 +128,7 @@ struct Fate {
     killed,    ///< By `signal`, which is 0 if unknown.
   };
   Kind kind = Kind::running;
-  bool process_gone = false;  ///< Until then, exit handlers may still communicate.
+  bool process_gone = false;  ///< Until then, its connections may be open.
   int status = 0;
   int signal = 0;
   bool out_of_memory = false;  ///< The kernel's OOM killer struck at that time.

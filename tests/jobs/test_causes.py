@@ -48,7 +48,7 @@ CAUSES = {
     "groups-created-differently": Expected("mismatch", [0, 1], "new_group() for every group"),
     "a-collective-hidden-in-a-helper": Expected("mismatch", [0], "start_tracker() on all ranks", ranks=2),
     "a-collective-inside-main_process_first": Expected("mismatch", [0], "move prepare() after it", ranks=2),
-    "the-ranks-cannot-reach-each-other": Expected("infrastructure", [], "GLOO_SOCKET_IFNAME", ranks=2),
+    "the-ranks-cannot-reach-each-other": Expected("setup", [], "GLOO_SOCKET_IFNAME", ranks=2),
     "a-faulty-gpu": Expected("rank_failed", [1], "the GPU of rank 1", ranks=2),
     "gathering-none": Expected("error", [], "after the data ran out", ranks=2),
     "a-model-prepared-twice": Expected("error", [], "Wrap it once", ranks=2),

@@ -61,8 +61,8 @@ def test_a_timeout_given_to_accelerate_too_late_is_called_ignored(lab):
     line = line_of(script, "init_process_group")
     notes = lab.run(guarded(forkrun(script, ranks=2), "--stall-limit", "2")).report["notes"]
     assert (
-        f"the timeout of 3h given to Accelerate at train.py:{line + 1} was ignored, because the default group "
-        f"existed already. This group's is 10m, set at train.py:{line}; `--timeout` sets every group's"
+        f"the timeout of 3h given to Accelerate at train.py:{line + 1} was ignored, because the default "
+        f"group existed already. This group's is 10m, set at train.py:{line}; `--timeout` sets every group's"
     ) in notes
 
 

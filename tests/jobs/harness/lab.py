@@ -4,8 +4,10 @@ import contextlib
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
+import tempfile
 import textwrap
 import time
 import uuid
@@ -129,9 +131,11 @@ class Job:
 
 class Lab:
     def __init__(self, root, cache):
-        self.folder, self.board_dir, self.scratch = (root / name for name in ("work", "boards", "scratch"))
-        for folder in (self.folder, self.board_dir, self.scratch):
-            folder.mkdir()
+        self.folder, self.board_dir = root / "work", root / "boards"
+        self.folder.mkdir()
+        self.board_dir.mkdir()
+        # Not under `root`: data workers make sockets here, whose paths must be short.
+        self.scratch = Path(tempfile.mkdtemp(prefix="lab-"))
         foreign = ("LOCKSTEP", "SLURM_", "MASTER_", "CASE_", "NO_COLOR", "PYTHONDONTWRITEBYTECODE")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
         self.env.update(
@@ -172,3 +176,4 @@ class Lab:
             job.kill()
             # pytest shows this if the test failed.
             print(f"$ {shlex.join(job.command)}\n{job.stdout[-3000:]}\n{job.stderr[-9000:]}")
+        shutil.rmtree(self.scratch, ignore_errors=True)
