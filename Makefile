@@ -14,7 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake python src -name __pycache__ -prune -o -print)
 CPP_FILES = $(shell find $(wildcard bench examples include src tests) -name '*.cpp' -o -name '*.h')
 
-.PHONY: help demo install test test-cpp test-python test-install test-matrix test-gpu gpu-kit bench lint \
+.PHONY: help demo install test test-cpp test-python test-slow test-install test-matrix test-gpu gpu-kit bench lint \
         format clean packages-build packages-test packages-lint
 .NOTPARALLEL:
 
@@ -36,6 +36,9 @@ test-cpp: packages-test ## the unit tests under ASan and UBSan; those with threa
 
 test-python: packages-test $(VENV)/.test install ## real jobs under the guard; ARGS go to pytest
 	$(BIN)/python -m pytest -n $(WORKERS) $(ARGS)
+
+test-slow: $(VENV)/.test install ## the rest of the cases on the NCCL-like backend, and each fault 20 times
+	$(BIN)/python -m pytest -n 2 -m slow $(ARGS)
 
 test-install: $(VENV)/.test packages-build ## install a wheel, and HEAD by its git URL, into new environments
 	$(BIN)/python -m pytest -m install tests/jobs/test_install.py $(ARGS)

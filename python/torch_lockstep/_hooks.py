@@ -210,6 +210,33 @@ def _around_set_timeout(call: Callable[[], Any], arguments: Arguments) -> Any:
     return result
 
 
+def _default_store() -> Any:
+    with contextlib.suppress(Exception):
+        return _c10d()._get_default_group().get_group_store()
+    return None
+
+
+def _run_unharmed(around: Around, original: Callable[[], Any], arguments: Arguments) -> Any:
+    """We lean on torch's private names. If a release changes one, the job must run on without us."""
+    started, results = False, []
+
+    def call() -> Any:
+        nonlocal started
+        started = True
+        results.append(original())
+        return results[0]
+
+    try:
+        return around(call, arguments)
+    except Exception as error:
+        if started and not results:
+            raise
+        from . import _worlds
+
+        _worlds.give_up(f"Lockstep failed on torch {torch.__version__}: {error!r}", _default_store())
+    return results[0] if results else original()
+
+
 def _wrap(name: str, around: Around) -> None:
     original = getattr(_c10d(), name, None)
     if original is None:
@@ -226,7 +253,9 @@ def _wrap(name: str, around: Around) -> None:
             return original(*args, **kwargs)
         if "timeout" in signature.parameters and (forced := _settings.forced_timeout()):
             bound.arguments["timeout"] = forced
-        return around(functools.partial(original, *bound.args, **bound.kwargs), bound.arguments)
+        return _run_unharmed(
+            around, functools.partial(original, *bound.args, **bound.kwargs), bound.arguments
+        )
 
     # Modules that torch has loaded by now have taken their own copy of the name.
     for module_name, module in list(sys.modules.items()):

@@ -91,10 +91,13 @@ def join_alone(world_size: int, rank: int) -> Seat | None:
 
 def give_up(cause: str, store: Any) -> None:
     """Go on unguarded. Only the first rank to do so says it."""
-    leave()
     _launcher.refuse_if_required(cause)
     first = True
     with contextlib.suppress(Exception):
         first = store.add("lockstep/warnings", 1) == 1
+    if seat := current_seat():
+        # Its peers must not take this rank for one that has left.
+        seat.tap.stand_down()
+        seat.leave()
     if first:
         _launcher.warn_unguarded(cause)

@@ -133,12 +133,24 @@ bool left_before_failing(const Job& job, const Rank& failed) {
   });
 }
 
+// Otherwise a connection broke, and a rank that happens to be late has nothing to do with it.
+bool has_timed_out(const Job& job, const Ended& victim, const Call& call) {
+  if (const Exception* error = victim.ending.exception) {
+    const std::string& text = error->message;
+    if (contains(text, "imed out") || contains(text, "imeout") || contains(text, "monitoredBarrier"))
+      return true;
+  }
+  const auto& timeout = job.stream(job.group_of(call.stream)).timeout;
+  return timeout && victim.rank->fate.time - call.time >= *timeout * 9 / 10;
+}
+
 Fault unexplained_echo(const Job& job, const Ended& victim) {
   Fault fault{.verdict = Verdict::infrastructure, .time = victim.rank->fate.time};
   fault.sides.push_back(side_of_failed(*victim.rank, victim.ending.exception));
   fault.sides[0].culprit = false;
   const bool all_seen = std::ssize(job.ranks()) == job.snapshot().job.world_size;
-  if (!all_seen) fault.verdict = Verdict::stalled;
+  // What went wrong elsewhere is unknown, but it is this rank's failure that ends the job here.
+  if (!all_seen) fault.verdict = Verdict::rank_failed;
   fault.summary = fmt::format(
       "the backend failed on rank {}, and {}", victim.rank->rank,
       all_seen ? "no rank was out of step" : "the cause may lie with a rank that Lockstep did not see");
@@ -169,7 +181,7 @@ Detection find_failure(const Job& job, const Patience& patience) {
       all_exited_on_purpose(job, ended))
     return {};
   Fault fault = failure_fault(job, failed);
-  const bool settling = ended.size() < job.ranks().size() && job.age(fault.time) < patience.for_echoes;
+  const bool settling = ended.size() < job.expected_ranks() && job.age(fault.time) < patience.for_echoes;
   return {std::move(fault), settling};
 }
 
@@ -224,7 +236,7 @@ Detection find_cause_of_echoes(const Job& job, const Patience& patience) {
       std::ranges::find_if(ended, [](const Ended& one) { return one.ending.kind == Kind::echo; });
   if (victim == ended.end() || job.snapshot().interrupted) return {};
   const Duration time = victim->rank->fate.time;
-  const bool may_wait = ended.size() < job.ranks().size() && job.age(time) < patience.for_echoes;
+  const bool may_wait = ended.size() < job.expected_ranks() && job.age(time) < patience.for_echoes;
 
   // A victim of a victim tells nothing new, so follow the chain to a rank that is neither.
   const Rank* waiting = victim->rank;
@@ -252,6 +264,7 @@ Detection find_cause_of_echoes(const Job& job, const Patience& patience) {
       fault.time = time;
       return {std::move(fault), may_wait && !late.empty()};
     }
+    if (!late.empty() && !has_timed_out(job, *victim, *call)) break;
     if (!late.empty()) {
       std::vector<Side> sides;
       for (const int member : job.stream(call->stream).members) {

@@ -26,6 +26,11 @@ class Job {
   const std::vector<Rank>& ranks() const { return snapshot_.ranks; }
   Duration age(Duration time) const { return snapshot_.now - time; }
 
+  /// The ranks that are seen, and on a single host also those that may be about to be.
+  std::size_t expected_ranks() const {
+    return snapshot_.single_host ? static_cast<std::size_t>(snapshot_.job.world_size) : ranks().size();
+  }
+
   /// Null if the rank is unseen.
   const Rank* rank(int number) const;
   const Stream& stream(StreamId id) const { return snapshot_.streams.at(id); }

@@ -333,7 +333,10 @@ Detection find_mismatch(const Job& job, const Patience& patience) {
     const Call* call =
         arrival == Arrival::made ? find_call(*job.rank(member), *fault->stream, fault->sequence) : nullptr;
     const bool is_undecided = call != nullptr && !stands(job, *job.rank(member), *call);
-    if (arrival == Arrival::not_yet || is_undecided) pending.push_back(member);
+    // The first rank out of init_process_group can call before the last has sat down.
+    const bool may_be_coming = job.rank(member) == nullptr && job.snapshot().single_host &&
+                               (fault->sequence == 1 || job.stream(*fault->stream).queued);
+    if (arrival == Arrival::not_yet || is_undecided || may_be_coming) pending.push_back(member);
   }
   if (!pending.empty()) {
     fault->notes.push_back(fmt::format("{} had not reached this call", name_ranks(pending)));

@@ -214,7 +214,7 @@ void Monitor::run(bool (*told_to_stop)()) {
       stop_at = os::now() + 3s;
       interrupted_at_ = os::now();
     }
-    if (stop_at && os::now() > *stop_at) return;
+    if ((stop_at && os::now() > *stop_at) || board_.has(board::Roster::kStoodDown)) return;
     if (voice_.heard_interruption()) interrupted_at_ = os::now();
     if (ending_) ending_->advance();
     if (!has_reported_ && is_look_due()) look(false);

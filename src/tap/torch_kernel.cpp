@@ -241,6 +241,13 @@ void describe_call(const OpLayout& layout, const c10::IValue* arguments, CallSpe
   }
 }
 
+// Whether the backend tried the call, rather than refuse its arguments. monitored_barrier communicates before
+// it returns, and Gloo starts a send or recv at once, on a connection that may be closed.
+bool has_failed(Op op, const std::exception& error) {
+  return op == Op::monitored_barrier || dynamic_cast<const c10::DistError*>(&error) != nullptr ||
+         std::string_view(error.what()).find("gloo/transport/") != std::string_view::npos;
+}
+
 class Kernel final : public c10::OperatorKernel {
  public:
   explicit Kernel(const OpLayout& layout) : layout_(layout) {}
@@ -258,13 +265,8 @@ class Kernel final : public c10::OperatorKernel {
         enter(*world, &*(stack->end() - static_cast<std::ptrdiff_t>(layout_.arguments)), call);
     try {
       op.redispatchBoxed(keys & kBelow, stack);
-    } catch (const c10::DistError&) {
-      world->leave(call, ticket, CallState::failed, 0);
-      throw;
-    } catch (...) {
-      // monitored_barrier alone does its communicating before it returns.
-      world->leave(call, ticket,
-                   layout_.op == Op::monitored_barrier ? CallState::failed : CallState::withdrawn, 0);
+    } catch (const std::exception& error) {
+      world->leave(call, ticket, has_failed(layout_.op, error) ? CallState::failed : CallState::withdrawn, 0);
       throw;
     }
     const void* work = layout_.returns_work ? object_in(stack->back()) : nullptr;

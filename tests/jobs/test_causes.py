@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import pytest
 
-from harness import PYTHON, ROOT, Lab, cases, forkrun, guarded, with_mounts
+from harness import ROOT, Lab, cases, forkrun, guarded, with_mounts
+from harness.batch import batch_job, run_batch
 
 EXAMPLES = ROOT / "examples/causes"
 PAGE = ROOT / "docs/troubleshooting.md"
@@ -161,22 +162,13 @@ def programs(lab):
 
 def run_all(root, chosen, tap_cache):
     lab = Lab(root, tap_cache)
-    jobs = []
-    for name, script, ranks, stalls in programs(lab):
-        if name in chosen:
-            folder = lab.folder / script.stem
-            folder.mkdir()
-            env = {"LOCKSTEP_REPORT": str(folder / "report.json"), "LOCKSTEP_GRACE": "1"}
-            if stalls:
-                env["LOCKSTEP_STALL_LIMIT"] = "4"
-            jobs.append({"script": str(script), "ranks": ranks, "folder": str(folder), "env": env})
-    (root / "jobs").write_text(json.dumps(jobs))
-    serve = "import fork_jobs, runpy; runpy.run_path(fork_jobs.serve(), run_name='__main__')"
-    env = {"LOCKSTEP": "1", "PYTHONPATH": ROOT / "tests/jobs/programs"}
+    jobs = [
+        batch_job(lab.folder / script.stem, script, ranks, stalls)
+        for name, script, ranks, stalls in programs(lab)
+        if name in chosen
+    ]
     try:
-        server = lab.start([PYTHON, "-c", serve, root / "jobs"], env=env)
-        server.process.wait(900)  # Each job has a limit of its own.
-        assert server.finish().status == 0
+        run_batch(lab, jobs)
     finally:
         lab.close()
 

@@ -83,3 +83,37 @@ def test_require_refuses_to_train_with_a_full_dev_shm(lab):
     result = lab.run(with_mounts(FULL_DEV_SHM, command), env=IN_DEV_SHM)
     assert (result.status, result.stdout) == (125, "")
     assert "/dev/shm" in result.stderr
+
+
+def test_a_torch_whose_private_names_have_changed_runs_on(lab):
+    script = lab.script("""
+        del dist.distributed_c10d._get_default_store
+        group = dist.new_group()
+        time.sleep(rank)
+        dist.barrier(group)
+        dist.barrier()
+        say("finished")
+    """)
+    result = lab.run(guarded(forkrun(script, ranks=2)))
+    assert (result.status, result.reports, result.stdout.count("finished")) == (0, [], 2)
+    assert len(result.warnings) == 1
+    assert "_get_default_store" in result.warnings[0]
+
+
+def test_the_death_of_an_unguarded_rank_is_blamed_on_nobody(lab):
+    script = lab.script(
+        """
+        if os.environ["RANK"] == "2":
+            dist.init_process_group = dist.init_process_group.__wrapped__
+        dist.init_process_group("gloo")
+        dist.barrier()
+        dist.barrier()
+        if dist.get_rank() == 2:
+            os._exit(0)
+        if dist.get_rank() == 1:
+            time.sleep(60)
+        dist.recv(torch.ones(1), src=2)
+        """,
+        init=False,
+    )
+    lab.run(guarded(forkrun(script, ranks=3))).assert_finding("rank_failed", culprits=[])

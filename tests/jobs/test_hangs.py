@@ -153,3 +153,17 @@ def test_a_rank_that_left_may_finish_its_save_before_the_others_are_ended(lab):
     result = job.finish()
     result.assert_finding("missing", culprits=[0])
     assert "saved" in result.stdout
+
+
+def test_a_receive_from_a_rank_that_is_long_gone_is_missing(lab):
+    script = lab.script("""
+        dist.barrier()
+        if rank == 0:
+            Path("pid").write_text(str(os.getpid()))
+        else:
+            time.sleep(1)
+            while Path("/proc", Path("pid").read_text()).exists():
+                time.sleep(0.1)
+            dist.recv(torch.ones(1), src=0)  # <- here
+    """)
+    lab.run(guarded(forkrun(script, ranks=2))).assert_finding("missing", culprits=[0], marked_in=script)

@@ -9,8 +9,19 @@ from harness import cases, forkrun, guarded
 GLOO_ONLY = {"background_thread_breaks_cycle", "irecv_pending_at_exit", "monitored_barrier_finds_peer_gone"}
 
 
+# The healthy jobs that lean most on how NCCL waits. The others, and those with a slow import, are marked slow.
+QUICK_HEALTHY = {"async_two_groups_opposite_order", "ddp_join_uneven_inputs", "pipeline_send_recv"}
+
+
 def each(kind):
-    scripts = [script for script in cases.scripts(kind) if script.stem not in GLOO_ONLY]
+    def is_quick(script):
+        return script.stem in QUICK_HEALTHY if kind == "healthy" else not cases.expectation(script)["needs"]
+
+    scripts = [
+        pytest.param(script, marks=() if is_quick(script) else pytest.mark.slow)
+        for script in cases.scripts(kind)
+        if script.stem not in GLOO_ONLY
+    ]
     return pytest.mark.parametrize("script", scripts, ids=lambda path: path.stem)
 
 
