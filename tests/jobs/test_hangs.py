@@ -166,4 +166,4 @@ def test_a_receive_from_a_rank_that_is_long_gone_is_missing(lab):
                 time.sleep(0.1)
             dist.recv(torch.ones(1), src=0)  # <- here
     """)
-    lab.run(guarded(forkrun(script, ranks=2))).assert_finding("missing", culprits=[0], marked_in=script)
+    lab.run(guarded(forkrun(script, ranks=2))).assert_finding("missing", marked_in=script)

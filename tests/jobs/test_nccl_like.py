@@ -9,7 +9,7 @@ from harness import cases, forkrun, guarded
 GLOO_ONLY = {"background_thread_breaks_cycle", "irecv_pending_at_exit", "monitored_barrier_finds_peer_gone"}
 
 
-# The healthy jobs that lean most on how NCCL waits. The others, and those with a slow import, are marked slow.
+# These lean most on how NCCL waits. Other healthy jobs are marked slow, as are those that import a library.
 QUICK_HEALTHY = {"async_two_groups_opposite_order", "ddp_join_uneven_inputs", "pipeline_send_recv"}
 
 
