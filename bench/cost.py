@@ -83,8 +83,9 @@ def call(scale: float) -> None:
 
 
 def gloo(scale: float) -> None:
-    """CPU time of a rank for an all_reduce on Gloo, 2 ranks, under a 30-frame stack"""
-    result = race("gloo", 2, "cpu", scaled(400, scale), "calls", count=50)
+    """CPU time of an all_reduce on Gloo, each of 2 ranks in a group of its own, under a 30-frame stack"""
+    # Between two ranks, a call spends hundreds of microseconds polling, which drowns what is measured.
+    result = race("gloo", 2, "cpu", scaled(400, scale), "calls", count=200, alone=True)
     result.show(target=None)
     pairs = zip(result.times[GUARDED], result.times["Flight Recorder"], strict=True)
     median_row("Lockstep less Flight Recorder", [ours - theirs for ours, theirs in pairs], "us", target=0)
@@ -93,6 +94,11 @@ def gloo(scale: float) -> None:
 def step(scale: float) -> None:
     """wall time of a DDP step of a small MLP on Gloo, 2 ranks"""
     race("gloo", 2, "wall", scaled(400, scale), "steps", count=10).show(target=1, percent=True)
+
+
+def step_alone(scale: float) -> None:
+    """the same step with each rank in a group of its own, which takes out the noise of the transfer"""
+    race("gloo", 2, "wall", scaled(800, scale), "steps", count=5, alone=True).show(target=1, percent=True)
 
 
 def gpu_step(scale: float) -> None:

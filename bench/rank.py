@@ -49,19 +49,22 @@ class Caller:
 
     def __init__(self) -> None:
         self.small, self.large, self.count, self.frames = torch.zeros(4), torch.zeros(8), 0, 0
+        self.group: Any = None
 
     def __call__(self) -> None:
         self.frames = self.frames or len(traceback.extract_stack())
         for _ in range(self.count // 2):
-            dist.all_reduce(self.small)
-            dist.all_reduce(self.large)
+            dist.all_reduce(self.small, group=self.group)
+            dist.all_reduce(self.large, group=self.group)
 
 
 CALLER = Caller()
 STACK: list[Callable[[], None]] = []
 
 
-def calls(count: int, inference: bool = False) -> dict[str, float]:
+def calls(count: int, inference: bool = False, alone: bool = False) -> dict[str, float]:
+    if alone and CALLER.group is None:
+        CALLER.group, _ = dist.new_subgroups(group_size=1)
     if not STACK:
         STACK.append(under_a_deep_stack(CALLER))
     CALLER.count = count
@@ -72,7 +75,7 @@ def calls(count: int, inference: bool = False) -> dict[str, float]:
 
 
 @functools.cache
-def training_job() -> tuple[nn.Module, torch.optim.Optimizer, torch.Tensor]:
+def training_job(alone: bool) -> tuple[nn.Module, torch.optim.Optimizer, torch.Tensor]:
     torch.manual_seed(0)
     if dist.get_backend() == "nccl":
         layers = (nn.TransformerEncoderLayer(768, 12, 3072, batch_first=True) for _ in range(6))
@@ -80,12 +83,13 @@ def training_job() -> tuple[nn.Module, torch.optim.Optimizer, torch.Tensor]:
     else:
         net = nn.Sequential(nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 8))
         batch = torch.randn(64, 256)
-    model = nn.parallel.DistributedDataParallel(net)
+    group = dist.new_subgroups(group_size=1)[0] if alone else None
+    model = nn.parallel.DistributedDataParallel(net, process_group=group)
     return model, torch.optim.AdamW(model.parameters()), batch
 
 
-def steps(count: int) -> dict[str, float]:
-    model, optimizer, batch = training_job()
+def steps(count: int, alone: bool = False) -> dict[str, float]:
+    model, optimizer, batch = training_job(alone)
 
     def train() -> None:
         for _ in range(count):

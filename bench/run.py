@@ -31,6 +31,7 @@ PARTS = {
     "call": cost.call,
     "gloo": cost.gloo,
     "step": cost.step,
+    "step-alone": cost.step_alone,
     "gpu-step": cost.gpu_step,
     "startup": latency.startup,
     "report": latency.report,

@@ -36,7 +36,7 @@ TEST(Words, ReadsDurations) {
 TEST(Libraries, PrefersTheUsersOwnFrames) {
   const Stack stack = {
       {"/usr/lib/python3.11/runpy.py", 1, "run"},
-      {"/work/train.py", 2, "main"},
+      {"/job/train.py", 2, "main"},
       {"/env/lib/python3.11/site-packages/helper/io.py", 3, "save"},
       {"/env/lib/python3.11/site-packages/torch/distributed/distributed_c10d.py", 4, "barrier"}};
   EXPECT_EQ(user_frames(stack), std::vector{&stack[1]});
