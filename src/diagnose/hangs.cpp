@@ -142,8 +142,8 @@ std::optional<Fault> find_deadlock(const Job& job, const WaitGraph& graph, const
     }
     cycle.push_back(wait);
   }
-  std::ranges::rotate(cycle,
-                      std::ranges::min_element(cycle, {}, [](const Wait* wait) { return wait->rank->rank; }));
+  const auto lowest = std::ranges::min_element(cycle, {}, [](const Wait* wait) { return wait->rank->rank; });
+  std::rotate(cycle.begin(), lowest, cycle.end());
 
   constexpr std::size_t kMostLinksShown = 6;
   Fault fault{.verdict = Verdict::deadlock};

@@ -183,7 +183,7 @@ void note_what_went_unchecked(const Job& job, Finding& finding) {
 Finding write_up(const Job& job, Fault fault) {
   std::vector<std::size_t> order(fault.sides.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_partition(order, [&](std::size_t i) { return fault.sides[i].culprit; });
+  std::stable_partition(order.begin(), order.end(), [&](std::size_t i) { return fault.sides[i].culprit; });
   // With several sides to blame, the one that they all differ from must still be shown.
   const auto innocent = std::ranges::find_if(order, [&](std::size_t i) { return !fault.sides[i].culprit; });
   if (innocent != order.end() && innocent - order.begin() > 1)
