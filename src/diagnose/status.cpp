@@ -27,17 +27,26 @@ double calls_per_second(const Job& job, const Rank& rank) {
   return static_cast<double>(recent) / seconds(span);
 }
 
+Side side_in_call(const Job& job, const WaitGraph& graph, const Rank& rank, const Call& call) {
+  Side side = side_of_call(job, rank, &call);
+  const Ranks& late = graph.awaited_by({.stream = call.stream, .sequence = call.sequence});
+  side.action.insert(0, late.empty() ? "in " : fmt::format("waiting for {} in ", name_ranks(late)));
+  return side;
+}
+
 Side what_it_does(const Job& job, const WaitGraph& graph, const Rank& rank) {
   if (rank.fate.kind != Fate::Kind::running)
     return {.ranks = {rank.rank}, .action = describe_fate(rank, false)};
   const bool halted = rank.activity == Activity::stopped || rank.activity == Activity::debugged;
   for (const Wait* wait : graph.waits_of(rank.rank)) {
     if (halted || !wait->holds_up_rank() || wait->call == nullptr) continue;
-    Side side = side_of_call(job, rank, wait->call);
-    const Ranks& late = graph.awaited_by(*wait);
-    side.action =
-        fmt::format("{} {}", late.empty() ? "in" : "waiting for " + name_ranks(late) + " in", side.action);
-    return side;
+    return side_in_call(job, graph, rank, *wait->call);
+  }
+  // DDP's waits are too short in a healthy job for the graph to be sure of, and here a good guess will do.
+  const Thread* thread = main_thread(rank);
+  if (!halted && rank.threads_complete && thread != nullptr && !rank.calls.empty()) {
+    const Call& last = rank.calls.back();
+    if (last.sequence != 0 && last.stack == thread->stack) return side_in_call(job, graph, rank, last);
   }
   return side_of_live(job, rank);
 }

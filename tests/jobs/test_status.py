@@ -54,3 +54,15 @@ def test_with_no_job_it_says_so(lab):
         1,
         "lockstep: no guarded job of yours is running on this host\n",
     )
+
+
+def test_short_waits_in_ddps_backward_are_shown_as_waits(lab):
+    script = lab.script("""
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
+        while True:
+            time.sleep(0.15 * rank)
+            model(torch.ones(2)).sum().backward()
+            say("step")
+    """)
+    lab.start(guarded(forkrun(script, ranks=2))).wait_for("step")
+    lab.start([LOCKSTEP, "status", "--watch"]).wait_for("rank 0: waiting for rank 1 in all_reduce")
