@@ -16,7 +16,7 @@ FAULTS = {
     "left": ("missing", 2),
     "raised": ("rank_failed", 2),
     "killed": ("rank_failed", 2),
-    "deadlock": ("deadlock", None),
+    "deadlock": ("deadlock", 5),
 }
 
 

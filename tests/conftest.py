@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -10,6 +11,13 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import LOCKSTEP, ROOT, Lab  # noqa: E402
+
+
+def pytest_configure():
+    # A background job ignores Ctrl-C, and one under nohup a hang-up; the tests' jobs would inherit that.
+    for signum in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(signum) == signal.SIG_IGN:
+            signal.signal(signum, lambda *_: None)
 
 
 def pytest_addoption(parser):

@@ -49,6 +49,11 @@ class Machine {
   void pass(Duration time) { snapshot_.now += time; }
 
   const Snapshot& observe() {
+    // Devices run by themselves, so a rank whose queue is free to drain does not wait for anyone.
+    for (bool moved = true; moved;) {
+      moved = false;
+      for (std::size_t i = 0; i < states_.size(); ++i) moved = advance_device(i) || moved;
+    }
     for (std::size_t i = 0; i < states_.size(); ++i)
       snapshot_.ranks[i].threads[0].still_for = snapshot_.now - states_[i].moved_at;
     return snapshot_;
@@ -177,13 +182,17 @@ class Machine {
     rank.threads[0].wait = {call.stream, call.sequence, snapshot_.now};
   }
 
+  bool advance_device(std::size_t index) {
+    std::vector<std::size_t>& awaited = states_[index].awaited;
+    if (awaited.empty() || !is_complete(snapshot_.ranks[index].calls[awaited.front()])) return false;
+    awaited.erase(awaited.begin());
+    return true;
+  }
+
   bool try_step(std::size_t index) {
     Rank& rank = snapshot_.ranks[index];
     State& state = states_[index];
-    if (!state.awaited.empty() && is_complete(rank.calls[state.awaited.front()])) {
-      state.awaited.erase(state.awaited.begin());
-      return true;
-    }
+    if (advance_device(index)) return true;
     if (rank.fate.process_gone || state.sleeps || state.is_held || state.works_until > snapshot_.now)
       return false;
     if (!state.blocking.empty()) return try_waking(rank, state);
