@@ -166,7 +166,7 @@ constexpr Cause kRows[] = {
        });
      },
      "Look for an earlier call that only some ranks make, such as a broadcast or gather under a rank "
-     "condition. Across hosts, `lockstep run --strict` stops such a call before its data is sent."},
+     "condition."},
 
     {"one-rank-raised-an-error",
      [](const Clues& c) {
