@@ -14,6 +14,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness import LOCKSTEP, ROOT, Lab  # noqa: E402
 from harness.hosts import Hosts  # noqa: E402
+from harness.nccl import Nccl  # noqa: E402
 from harness.spread import ForkServer, Spread  # noqa: E402
 
 
@@ -25,7 +26,7 @@ def pytest_configure():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--nccl", action="store_true", help="move the cases to NCCL and CUDA")
+    parser.addoption("--gpu", action="store_true", help="run the NCCL jobs on GPUs, not on the stand-in")
 
 
 def pytest_report_header():
@@ -50,6 +51,11 @@ def lab(tmp_path, tap_cache):
 
 
 @pytest.fixture
+def nccl(lab, request):
+    return Nccl(lab, is_real=request.config.getoption("--gpu"))
+
+
+@pytest.fixture
 def make_hosts(lab):
     """make_hosts(count, **options) gives harness.hosts.Hosts, or skips the test."""
     with contextlib.ExitStack() as made:
@@ -58,9 +64,9 @@ def make_hosts(lab):
 
 @pytest.fixture(scope="session")
 def fork_servers():
-    servers = {}
+    servers = []
     yield servers
-    for server in servers.values():
+    for server in servers:
         server.close()
 
 
@@ -68,12 +74,9 @@ def fork_servers():
 def spread(lab, fork_servers):
     """Starts a harness.spread.Spread. `cold` is for ranks that must import torch on their own host."""
 
-    def start(*arguments, cold=False, env=None, **options):
-        # The path decides which backend `import torch` installs.
-        path = {"PYTHONPATH": env["PYTHONPATH"]} if "PYTHONPATH" in (env or {}) else {}
-        key = path.get("PYTHONPATH")
-        if not cold and key not in fork_servers:
-            fork_servers[key] = ForkServer({**lab.env, **path, "TMPDIR": tempfile.gettempdir()})
-        return Spread(*arguments, env=env, server=None if cold else fork_servers[key], **options)
+    def start(*arguments, cold=False, **options):
+        if not cold and not fork_servers:
+            fork_servers.append(ForkServer({**lab.env, "TMPDIR": tempfile.gettempdir()}))
+        return Spread(*arguments, server=None if cold else fork_servers[0], **options)
 
     return start

@@ -105,6 +105,7 @@ def compile_tap(tap: Path, on_build: Callable[[], None]) -> None:
         _run_together([[*compiler, *flags, "-c", f"{unit}.cpp"] for unit in units], folder, log)
         # No rpath: torch has loaded its libraries by the time that the tap is.
         libraries = [f"-L{torch_folder() / 'lib'}", f"-L{Path(sys.prefix, 'lib')}", "-lc10", "-ltorch_cpu"]
+        libraries.append("-ldl")  # A library of its own before glibc 2.34.
         # The tap comes last, as it is what says that the build is done.
         products = {store_wrapper_of(tap): ["store.o"], tap: ["with_torch.o", "rest.o"]}
         links = [

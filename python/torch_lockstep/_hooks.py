@@ -1,10 +1,8 @@
-"""Wraps the making and destroying of process groups, which no dispatcher op marks."""
+"""Wraps the functions that make and destroy process groups, which no dispatcher op marks."""
 
 from __future__ import annotations
 
 import atexit
-import collections
-import contextlib
 import dataclasses
 import functools
 import inspect
@@ -12,41 +10,20 @@ import os
 import sys
 import threading
 import time
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 import torch.distributed
 
-from . import _settings
+from . import _groups, _settings
+from ._groups import Arguments, c10d, current_seat
 from ._signals import SuppressOurs, reraise_if_from_handler
 
 if TYPE_CHECKING:
     from ._link import Meeting
-    from ._seat import Seat
 
-Arguments = dict[str, Any]
 Around = Callable[[Callable[[], Any], Arguments], Any]
-
-# As Stream::TimeoutSource.
-_TORCH_DEFAULT, _SCRIPT, _LOCKSTEP = range(3)
-
-
-def _c10d() -> Any:
-    return torch.distributed.distributed_c10d
-
-
-def _handle(group: Any) -> int:
-    """Return the address of the C++ object, by which the tap knows the group."""
-    return int(group._id())
-
-
-def _seat() -> Seat | None:
-    # The rest of the package is imported only by processes that make a group.
-    from ._seat import current_seat
-
-    return current_seat()
 
 
 @dataclasses.dataclass
@@ -59,40 +36,6 @@ class _Init:
 
 
 _initialising = threading.local()
-# Some releases of torch give a hashed name to a second group once the first is destroyed.
-_hashed_names: collections.Counter[str] = collections.Counter()
-
-
-@contextlib.contextmanager
-def _making(
-    seat: Seat | None, name: str, label: str, members: list[int], given: Arguments
-) -> Iterator[list[Any]]:
-    """Show the rank as making a group while the block runs. The block appends the group that it made."""
-    making = None
-    if seat is not None:
-        with SuppressOurs(Exception):  # Bad arguments are for torch to complain of.
-            backend = _c10d().Backend(given.get("backend") or "undefined")
-            backends = {
-                str(k): str(v) for k, v in _c10d().BackendConfig(backend).get_device_backend_map().items()
-            }
-            default = _c10d()._get_default_timeout(backend)
-            timeout = given.get("timeout") or default
-            source = (
-                _LOCKSTEP if _settings.forced_timeout() else _TORCH_DEFAULT if timeout == default else _SCRIPT
-            )
-            occurrence = _hashed_names[name]
-            if not name.isdigit():
-                _hashed_names[name] += 1
-            making = seat.tap.begin_group(
-                name, label, occurrence, members, backends, timeout.total_seconds(), source
-            )
-    made: list[Any] = []
-    try:
-        yield made
-    finally:
-        if seat is not None and making is not None:
-            is_group = made and isinstance(made[0], torch.distributed.ProcessGroup)
-            seat.tap.finish_group(making, _handle(made[0]) if is_group else 0)
 
 
 def _from_arguments_or_environment(arguments: Arguments, name: str) -> int:
@@ -109,7 +52,7 @@ def _around_init(call: Callable[[], Any], arguments: Arguments) -> Any:
     if torch.distributed.is_initialized() or arguments.get("backend") == "threaded":
         return call()
     _worlds.leave()
-    _hashed_names.clear()
+    _groups.forget_all()
     size, rank = (_from_arguments_or_environment(arguments, name) for name in ("world_size", "rank"))
     lobby = None
     if size > 1 and rank >= 0 and arguments.get("store") is None and arguments.get("backend") != "fake":
@@ -118,16 +61,19 @@ def _around_init(call: Callable[[], Any], arguments: Arguments) -> Any:
     init = _initialising.state = _Init()
     try:
         # If this fails the rank stays in the lobby, where the monitor sees what becomes of it.
-        with _making(lobby, "0", "default", list(range(size)), arguments):
+        with _groups.making(
+            lobby, _groups.Group("0", "default", range(size), *_groups.settings_in(arguments))
+        ):
             result = call()
     finally:
         _initialising.state = None
     _worlds.leave()
 
-    world = _c10d()._get_default_group()
+    world = c10d()._get_default_group()
     size, rank = world.size(), world.rank()
+    backend = str(torch.distributed.get_backend())
     seat = None
-    if torch.distributed.get_backend() == "fake":
+    if backend == "fake":
         _launcher.tell("alone")
         seat = _worlds.join_alone(size, rank)
     elif size == 1:
@@ -135,9 +81,12 @@ def _around_init(call: Callable[[], Any], arguments: Arguments) -> Any:
     elif init.name is None:
         _worlds.give_up(init.failure, init.store)
     else:
-        seat = _worlds.join(init.name, init.store, size, rank)
-    given = {"backend": torch.distributed.get_backend(), "timeout": arguments.get("timeout")}
-    with _making(seat, "0", "default", list(range(size)), given) as made:
+        seat = _worlds.join(
+            init.name, init.store, size, rank, sorted({*_groups.backends_of(backend).values()})
+        )
+    with _groups.making(
+        seat, _groups.Group("0", "default", range(size), backend, arguments.get("timeout"))
+    ) as made:
         made.append(world)
     if seat is not None:
         _timeouts.watch_libraries()
@@ -162,38 +111,23 @@ def _around_helper(call: Callable[[], Any], arguments: Arguments) -> Any:
         return call()
 
     # Libraries also build side groups on stores of their own, whose ranks are not the world's.
-    seat = _seat()
+    seat = current_seat()
     if seat is None or init is not None or not members or not _uses_default_store(arguments):
         return call()
-    name = str(arguments["group_name"])
-    with _making(seat, name, arguments.get("group_desc") or name[:12], list(members), arguments) as made:
-        result = call()
-        made.append(result[0])
-    return result
+    return _groups.around_new_group(seat, call, arguments)
 
 
 def _uses_default_store(arguments: Arguments) -> bool:
-    return torch.distributed.is_initialized() and arguments["store"] is _c10d()._get_default_store()
-
-
-def _around_split(call: Callable[[], Any], arguments: Arguments) -> Any:
-    group = call()
-    if isinstance(group, torch.distributed.ProcessGroup):
-        given = {"backend": torch.distributed.get_backend(group), "timeout": arguments.get("timeout")}
-        members = torch.distributed.get_process_group_ranks(group)
-        # Not torch's name: that can differ between the members, which NCCL does not mind.
-        name = f"split-{zlib.crc32(repr(members).encode()):08x}"
-        with _making(_seat(), name, group.group_desc, members, given) as made:
-            made.append(group)
-    return group
+    return torch.distributed.is_initialized() and arguments["store"] is c10d()._get_default_store()
 
 
 def _around_destroy(call: Callable[[], Any], arguments: Arguments) -> Any:
-    seat = _seat()
+    seat = current_seat()
     group = arguments.get("group")
     if seat is None or not torch.distributed.is_initialized():
         return call()
-    if group is None or group is _c10d()._get_default_group():
+    is_world = group is None or group is c10d()._get_default_group()
+    if is_world and not _groups.is_shrinking():
         seat.note_exception(sys.exc_info()[1])
         seat.tap.close_groups(0)
         seat.update_fate(left_at=time.monotonic_ns(), tearing_down=True)
@@ -202,23 +136,23 @@ def _around_destroy(call: Callable[[], Any], arguments: Arguments) -> Any:
         finally:
             seat.update_fate(tearing_down=False)
     if isinstance(group, torch.distributed.ProcessGroup):
-        seat.tap.close_groups(_handle(group))
+        _groups.close(seat, group)
     return call()
 
 
 def _around_set_timeout(call: Callable[[], Any], arguments: Arguments) -> Any:
     result = call()
     timeout = arguments.get("timeout")
-    if (seat := _seat()) and isinstance(timeout, timedelta):
+    if (seat := current_seat()) and isinstance(timeout, timedelta):
         seat.tap.set_timeout(
-            (arguments.get("group") or _c10d()._get_default_group())._id(), timeout.total_seconds()
+            (arguments.get("group") or c10d()._get_default_group())._id(), timeout.total_seconds()
         )
     return result
 
 
 def _default_store() -> Any:
     with SuppressOurs(Exception):
-        return _c10d()._get_default_group().get_group_store()
+        return c10d()._get_default_group().get_group_store()
     return None
 
 
@@ -244,14 +178,11 @@ def _run_unharmed(around: Around, original: Callable[[], Any], arguments: Argume
     return results[0] if results else original()
 
 
-def _wrap(name: str, around: Around) -> None:
-    original = getattr(_c10d(), name, None)
-    if original is None:
-        return
-
+def _wrapped(
+    original: Callable[..., Any], around: Around, signature: inspect.Signature
+) -> Callable[..., Any]:
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        signature = inspect.signature(original)
         try:
             bound = signature.bind(*args, **kwargs)
         except TypeError:
@@ -264,6 +195,14 @@ def _wrap(name: str, around: Around) -> None:
             around, functools.partial(original, *bound.args, **bound.kwargs), bound.arguments
         )
 
+    return wrapper
+
+
+def _wrap(name: str, around: Around) -> None:
+    original = getattr(c10d(), name, None)
+    if original is None:
+        return
+    wrapper = _wrapped(original, around, inspect.signature(original))
     # Modules that torch has loaded by now have taken their own copy of the name.
     for module_name, module in list(sys.modules.items()):
         if (
@@ -274,7 +213,7 @@ def _wrap(name: str, around: Around) -> None:
 
 
 def _finish() -> None:
-    if "torch_lockstep._seat" in sys.modules and (seat := _seat()):
+    if "torch_lockstep._seat" in sys.modules and (seat := current_seat()):
         seat.finish()
     elif os.getpid() == 1:
         from . import _container
@@ -289,7 +228,13 @@ def install() -> None:
     atexit.register(_finish)
     _wrap("init_process_group", _around_init)
     _wrap("_new_process_group_helper", _around_helper)
-    _wrap("split_group", _around_split)
+    _wrap("_get_split_source", _groups.around_split_source)
+    _wrap("split_group", _groups.around_split)
+    _wrap("shrink_group", _groups.around_shrink)
+    group: Any = torch.distributed.ProcessGroup
+    if hasattr(group, "reconfigure"):
+        signature = inspect.signature(lambda group, opts: None)  # pybind11 gives none.
+        group.reconfigure = _wrapped(group.reconfigure, _groups.around_reconfigure, signature)
     _wrap("destroy_process_group", _around_destroy)
     _wrap("_abort_process_group", _around_destroy)
-    _wrap("set_timeout" if hasattr(_c10d(), "set_timeout") else "_set_pg_timeout", _around_set_timeout)
+    _wrap("set_timeout" if hasattr(c10d(), "set_timeout") else "_set_pg_timeout", _around_set_timeout)

@@ -25,6 +25,7 @@ class Tap(Protocol):
     def stand_down(self) -> bool | None: ...
     def begin_group(
         self,
+        made_by: str,
         name: str,
         label: str,
         occurrence: int,
@@ -34,7 +35,12 @@ class Tap(Protocol):
         timeout_source: int,
         /,
     ) -> int | None: ...
-    def finish_group(self, making: int, group: int, /) -> None: ...
+    def finish_group(self, making: int, group: int, has_one_backend_queue: bool, /) -> None: ...
+    def begin_split(self, parent: int, made_by: str, /) -> None: ...
+    def end_split(self, parent: int, failed: bool, /) -> None: ...
+    def lose_track_of_members(self, group: int, /) -> None: ...
+    def note_backend_error(self, group: int, error_type: int, /) -> None: ...
+    def knows_backend(self, name: str, /) -> bool: ...
     def set_timeout(self, group: int, timeout_s: float, /) -> None: ...
     def close_groups(self, group: int, /) -> None: ...
     def write_page(self, page: int, text: bytes, /) -> bool | None: ...
@@ -43,7 +49,11 @@ class Tap(Protocol):
     def recorded_calls(self) -> int | None: ...
     def device(self) -> str | None: ...
     def note_exit(self, status: int, /) -> None: ...
-    def set_rehearsing(self, is_rehearsing: bool, /) -> None: ...
+    def watch_capture_begin(self, original: Callable[..., Any], /) -> Callable[..., Any]: ...
+    def watch_capture_end(self, original: Callable[..., Any], /) -> Callable[..., Any]: ...
+    def watch_replay(self, original: Callable[..., Any], /) -> Callable[..., Any]: ...
+    def watch_estimate_start(self, original: Callable[..., Any], /) -> Callable[..., Any]: ...
+    def watch_estimate_end(self, original: Callable[..., Any], /) -> Callable[..., Any]: ...
     def watch_batch_start(self, original: Callable[..., Any], /) -> Callable[..., Any]: ...
     def watch_batch_end(self, original: Callable[..., Any], /) -> Callable[..., Any]: ...
     def watch_wait(self, original: Callable[..., Any], /) -> Callable[..., Any]: ...
@@ -75,7 +85,8 @@ def _load_once() -> Tap | str:
         reraise_if_from_handler(error)
         return _fall_back(f"cannot load the tap: {error}")
     _watch_torch(tap)
-    _watch_rehearsals(tap)
+    _watch_graphs(tap)
+    _watch_estimates(tap)
     _watch_sudden_exit(tap)
     return tap
 
@@ -102,32 +113,26 @@ def _watch_torch(tap: Tap) -> None:
         autograd._engine_run_backward = tap.watch_backward(autograd._engine_run_backward)
 
 
-def _watch_rehearsals(tap: Tap) -> None:
-    """From a class's first method here to one of the others, a call is recorded or timed, and not sent."""
-
-    def telling(original: Callable[..., Any], begins: bool) -> Callable[..., Any]:
-        @functools.wraps(original)
-        def method(*args: Any, **kwargs: Any) -> Any:
-            tap.set_rehearsing(False)
-            result = original(*args, **kwargs)
-            tap.set_rehearsing(begins)
-            return result
-
-        return method
-
-    for module, name, begin, *ends in [
-        ("torch.cuda", "CUDAGraph", "capture_begin", "capture_end", "capture_end_pre"),
-        ("torch.xpu", "XPUGraph", "capture_begin", "capture_end"),
-        ("torch.accelerator", "Graph", "capture_begin", "capture_end"),
-        ("torch._C._distributed_c10d", "Backend", "_start_time_estimate", "_end_time_estimate"),
-        ("torch._C._distributed_c10d", "ProcessGroupNCCL", "_start_time_estimate", "_end_time_estimate"),
-    ]:
-        owner = getattr(sys.modules.get(module), name, None)
-        if not (hasattr(owner, begin) and hasattr(owner, ends[0])):
+def _watch_graphs(tap: Tap) -> None:
+    """The classes of torch._C, through which all of torch's own graph classes go."""
+    for name in ("_CUDAGraph", "_XPUGraph", "_acceleratorGraph"):
+        graph: Any = getattr(sys.modules["torch._C"], name, None)
+        if not all(hasattr(graph, method) for method in ("capture_begin", "capture_end", "replay")):
             continue
-        for method in (begin, *ends):
-            if hasattr(owner, method):
-                setattr(owner, method, telling(getattr(owner, method), method == begin))
+        graph.capture_begin = tap.watch_capture_begin(graph.capture_begin)
+        graph.capture_end = tap.watch_capture_end(graph.capture_end)
+        if hasattr(graph, "capture_end_pre"):
+            graph.capture_end_pre = tap.watch_capture_end(graph.capture_end_pre)
+        graph.replay = tap.watch_replay(graph.replay)
+
+
+def _watch_estimates(tap: Tap) -> None:
+    """Inductor has NCCL estimate the time of calls, which are then not sent."""
+    for name in ("Backend", "ProcessGroupNCCL"):
+        backend: Any = getattr(sys.modules["torch._C._distributed_c10d"], name, None)
+        if backend is not None and "_start_time_estimate" in vars(backend):
+            backend._start_time_estimate = tap.watch_estimate_start(backend._start_time_estimate)
+            backend._end_time_estimate = tap.watch_estimate_end(backend._end_time_estimate)
 
 
 def _watch_sudden_exit(tap: Tap) -> None:

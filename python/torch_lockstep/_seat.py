@@ -12,15 +12,17 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from . import _describe, _launcher, _settings
 from ._describe import Json
 from ._native import Tap
-from ._signals import reraise_if_from_handler
+from ._signals import SuppressOurs, reraise_if_from_handler
 
 LinkPlan = contextlib.AbstractContextManager[tuple[dict[str, str], list[int]]]
 
+_PATIENCE_WITH_ABORT_S = 10
 _LIBRARIES = (
     "torch",
     "accelerate",
@@ -50,6 +52,8 @@ class Seat:
         self.ignored_timeouts: list[Json] = []
         self._fate: Json = {}
         self._may_answer = _thread.allocate_lock()
+        self._may_abort = _thread.allocate_lock()
+        self._released: set[int] = set()
         self.write_identity()
         _current = self
 
@@ -80,6 +84,7 @@ class Seat:
     def finish(self) -> None:
         """Call as Python shuts down. It kills threads that then want the GIL, which in torch's C++ aborts."""
         self._may_answer.acquire(timeout=1)
+        self._may_abort.acquire(timeout=_PATIENCE_WITH_ABORT_S)
         self.update_fate(finished_at=time.monotonic_ns())
 
     def leave(self) -> None:
@@ -98,6 +103,8 @@ class Seat:
     def note_exception(self, error: BaseException | None) -> None:
         """Keep what the rank is failing with, and the time at which it first was."""
         if described := _describe.exception(error):
+            # First, because what a rank raises after its backend has failed is an effect of that.
+            self._note_backend_errors()
             self.update_fate(
                 exception=described, failing_at=self._fate.get("failing_at") or time.monotonic_ns()
             )
@@ -133,6 +140,7 @@ class Seat:
                 return
             # A failure here would print a traceback into a healthy job; the monitor copes with silence.
             with self._may_answer, contextlib.suppress(Exception):
+                self._note_backend_errors()
                 self._write_threads(seen)
                 self._release_barrier()
 
@@ -143,15 +151,37 @@ class Seat:
         if not self._write(Page.THREADS, {**page, "threads": threads, "complete": True}):
             self._write(Page.THREADS, {**page, "threads": threads[:1], "complete": False})
 
-    def _release_barrier(self) -> None:
-        if handle := self.tap.group_to_release():
-            from torch.distributed.distributed_c10d import _world
+    def _note_backend_errors(self) -> None:
+        for group, backend in _device_backends():
+            with SuppressOurs(AttributeError, RuntimeError):  # get_error came with torch 2.7.
+                if error_type := int(backend.get_error()):
+                    self.tap.note_backend_error(group, error_type)
 
-            groups: list[Any] = list(_world.pg_map)
-            group = next(group for group in groups if group._id() == handle)
-            for device in group._device_types:
-                with contextlib.suppress(AttributeError, RuntimeError):
-                    group._get_backend(device).abort()
+    def _release_barrier(self) -> None:
+        handle = self.tap.group_to_release()
+        if handle and handle not in self._released:
+            self._released.add(handle)
+            # On a thread of its own: an abort can hang, and the monitor must still be answered.
+            _thread.start_new_thread(self._abort, (handle,))
+
+    def _abort(self, handle: int) -> None:
+        with self._may_abort, contextlib.suppress(Exception):
+            for group, backend in _device_backends():
+                if group == handle:
+                    backend.abort()
+
+
+def _device_backends() -> Iterator[tuple[int, Any]]:
+    """Yield each group's handle with its backend for GPUs."""
+    from torch.distributed.distributed_c10d import _world
+
+    groups: list[Any] = list(_world.pg_map)
+    for group in groups:
+        backends = []
+        with SuppressOurs(AttributeError, RuntimeError):
+            backends = [group._get_backend(device) for device in group._device_types if device.type == "cuda"]
+        for backend in backends:
+            yield group._id(), backend
 
 
 _current: Seat | None = None

@@ -77,12 +77,15 @@ def agree_on_name(store: Any, rank: int) -> Meeting:
     return meeting
 
 
-def join(meeting: Meeting, store: Any, world_size: int, rank: int) -> Seat | None:
+def join(meeting: Meeting, store: Any, world_size: int, rank: int, backends: list[str]) -> Seat | None:
     _launcher.tell("seated")
     with SuppressOurs(RuntimeError):  # The store may have gone with a peer.
         if _rounds.is_over(store, meeting.prefix):
             meeting = agree_on_name(store, rank)
     try:
+        if not any(map(load_tap().knows_backend, backends)):
+            give_up(f"Lockstep does not know how calls pair on the backend {' or '.join(backends)}", store)
+            return None
         seat = _sit_down(meeting.board, world_size, rank)
         seat.start_monitor(meeting.plan(world_size, rank))
     except (BuildError, OSError) as error:

@@ -17,7 +17,7 @@
 namespace lockstep::board {
 
 /// Changes with any change to this file. Only processes of one format share a board.
-inline constexpr std::uint32_t kFormat = 0x4c6b0004;
+inline constexpr std::uint32_t kFormat = 0x4c6b0005;
 
 inline constexpr std::size_t kRecords = 8192;
 inline constexpr std::size_t kSlots = 1024;
@@ -70,7 +70,8 @@ struct Record {
   Position previous = 0;  ///< The stream's record before this one, withdrawn or not.
   std::int64_t time = 0;
   /// Of an all_to_all: where its sends and then its receives end in Slab::splits; 0 if they are even.
-  /// Of a new_group: its number plus 1, or 0, in the high half, and the TextId of its members.
+  /// Of a new_group: its number plus 1, or 0, in the high half, and the TextId of its members. If
+  /// that is 0, the signature's shape has them, as for inline_members().
   std::uint64_t detail = 0;
   std::int64_t received = 0;  ///< Of an even all_to_all: elements in all.
   FrameId stack = 0;
@@ -79,13 +80,23 @@ struct Record {
   bool in_backward = false;
 };
 
-/// The part of a record that changes after it is published.
+/// The rest of a record, and all of it that changes after it is published.
 struct RecordStatus {
+  enum Flag : std::uint8_t {
+    kOnBackendQueue = 1,
+    kReplayed = 2,
+    kBatched = 4,
+    kStartMarked = 8,  ///< The device will mark that it has reached the call; of a batch, its first.
+    kEndMarked = 16,   ///< It, or the backend, will also mark the call's end.
+  };
+
   CallState state = CallState::entered;
   std::uint8_t awaited_queue = 0;
-  std::uint16_t unused = 0;
-  std::uint32_t awaited_after = 0;  ///< Positions from the record's to the first call behind it; 0 if none.
+  std::uint16_t flags = 0;
+  std::uint16_t awaited_after = 0;  ///< Positions from the record's to the first call behind it; 0 if none.
+  std::uint16_t batch_before = 0;   ///< Positions back to the first call of its batch.
 };
+static_assert(kRecords < UINT16_MAX);
 
 struct alignas(64) Cell {
   std::atomic<Position> stamp;
@@ -108,7 +119,8 @@ struct StreamInfo {
   Stream::TimeoutSource timeout_source = Stream::TimeoutSource::torch_default;
   bool queued = false;
   bool judged = true;
-  bool unused = false;
+  bool has_one_backend_queue : 1 = false;
+  bool counts_splits : 1 = false;
 };
 
 struct alignas(64) Slot {
@@ -121,6 +133,8 @@ struct alignas(64) Slot {
   std::atomic<bool> channels_untracked;
   std::atomic<FrameId> closed_by;
   std::atomic<std::int64_t> closed_at;
+  std::atomic<std::uint64_t> skipped_at;  ///< As Progress::skipped; 0 if there is none.
+  std::atomic<FrameId> skipped_by;
   Shared<StreamInfo> info;
 
   bool is_reliable_at(std::uint64_t sequence) const {
@@ -169,6 +183,42 @@ struct Objection {
   std::int32_t difference = 0;
 };
 
+/// What a mark says of a call.
+enum class Stage : std::uint8_t { reached = 1, unfinished, finished };
+
+/// For each record, a word that the device writes and one that the backend does.
+using Marks = std::array<std::atomic<std::uint32_t>, 2 * kRecords>;
+
+constexpr std::size_t device_mark_index(Position position) {
+  return position % kRecords;
+}
+
+constexpr std::size_t backend_mark_index(Position position) {
+  return kRecords + position % kRecords;
+}
+
+constexpr std::uint32_t mark_value(std::uint32_t base, Position position, Stage stage) {
+  return static_cast<std::uint32_t>(base + position) << 2U | static_cast<std::uint32_t>(stage);
+}
+
+/// A copy of what tap/device_marks.h learns.
+struct DeviceProgress {
+  std::atomic<std::uint32_t> base;
+  std::atomic<BackendFailure::Kind> failure;
+  std::atomic<std::int32_t> driver_answer;  ///< A CUresult, asked for after a failure.
+  std::atomic<std::int64_t> failed_at;  ///< Written after `failure`; 0 if there is none.
+  std::atomic<std::int64_t> seen_at;    ///< Written after the marks; 0 if they never were.
+  std::atomic<std::int64_t> moved_at;
+  Marks marks;
+};
+
+/// The first call that went unchecked for one reason. Written once.
+struct UncheckedNote {
+  std::atomic<bool> is_written;
+  FrameId stack;
+  std::array<char, 48> group;
+};
+
 struct Slab {
   // Written before the slab has a seat in the roster.
   std::int32_t pid;
@@ -206,6 +256,8 @@ struct Slab {
   std::array<FrameNode, kFrames> frames;
   std::array<char, kTextBytes> text;
   std::array<Page, 3> pages;
+  std::array<UncheckedNote, kUncheckedReasons> unchecked_notes;
+  DeviceProgress device;
 };
 
 constexpr std::size_t hint_index(StreamKey stream, std::uint64_t sequence) {

@@ -83,6 +83,22 @@ bool read_transfers(const Slab& slab, const Record& record, std::size_t size,
   return true;
 }
 
+OnDevice read_on_device(const Slab& slab, const Entry& entry, std::int64_t seen_at) {
+  const Position position = entry.position - entry.status.batch_before;
+  const auto first = position == entry.position ? entry : read_entry(slab, position);
+  if (!first || (first->status.flags & RecordStatus::kStartMarked) == 0 || first->record.time >= seen_at)
+    return OnDevice::unknown;
+  const auto says = [&](std::size_t index, Stage stage) {
+    return slab.device.marks[index].load() == mark_value(slab.device.base.load(), position, stage);
+  };
+  const std::size_t own = device_mark_index(position);
+  if (says(own, Stage::finished) || says(backend_mark_index(position), Stage::finished))
+    return OnDevice::finished;
+  if (says(own, Stage::unfinished))
+    return (first->status.flags & RecordStatus::kEndMarked) != 0 ? OnDevice::unfinished : OnDevice::reached;
+  return says(own, Stage::reached) ? OnDevice::reached : OnDevice::not_reached;
+}
+
 bool is_queued(const Slab& slab, const StreamInfo& info) {
   const Slot* group = info.group != 0 ? find_slot(slab, info.group) : nullptr;
   return group != nullptr ? group->info.load().queued : info.queued;
@@ -108,6 +124,15 @@ Stack read_stack(const Slab& slab, FrameId innermost) {
   }
   std::reverse(stack.begin(), stack.end());
   return stack;
+}
+
+std::vector<std::pair<Unchecked, const UncheckedNote*>> read_unchecked_notes(const Slab& slab) {
+  std::vector<std::pair<Unchecked, const UncheckedNote*>> notes;
+  for (std::size_t reason = 0; reason < kUncheckedReasons; ++reason) {
+    const UncheckedNote& note = slab.unchecked_notes[reason];
+    if (note.is_written.load()) notes.emplace_back(static_cast<Unchecked>(reason), &note);
+  }
+  return notes;
 }
 
 std::optional<WaitMark> read_wait(const ThreadCell& cell) {
@@ -160,6 +185,18 @@ Ranks decode_members(std::string_view bytes, int world_size) {
     }
   }
   return members;
+}
+
+std::array<std::uint32_t, Signature::kShownDimensions> inline_members(std::string_view bytes) {
+  std::array<std::uint32_t, Signature::kShownDimensions> words{};
+  if (bytes.size() == sizeof(Run)) std::memcpy(words.data(), bytes.data(), sizeof(Run));
+  return words;
+}
+
+Ranks read_members(const Slab& slab, const Record& record, int world_size) {
+  const auto text = static_cast<TextId>(record.detail);
+  const std::string_view run(reinterpret_cast<const char*>(record.signature.shape.data()), sizeof(Run));
+  return decode_members(text != 0 ? read_text(slab, text) : run, world_size);
 }
 
 }  // namespace lockstep::board

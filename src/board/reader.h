@@ -35,11 +35,16 @@ std::optional<Transfer> read_transfer(const Slab& slab, const Record& record, st
 bool read_transfers(const Slab& slab, const Record& record, std::size_t size,
                     std::vector<std::int64_t>& sends, std::vector<std::int64_t>& receives);
 
+/// As of `seen_at`, which the caller has read from slab.device first.
+OnDevice read_on_device(const Slab& slab, const Entry& entry, std::int64_t seen_at);
+
 /// A channel is as its group.
 bool is_queued(const Slab& slab, const StreamInfo& info);
 
 std::string_view read_text(const Slab& slab, TextId id);
 Stack read_stack(const Slab& slab, FrameId innermost);
+
+std::vector<std::pair<Unchecked, const UncheckedNote*>> read_unchecked_notes(const Slab& slab);
 
 std::optional<WaitMark> read_wait(const ThreadCell& cell);
 
@@ -52,5 +57,10 @@ std::uint64_t page_version(const Slab& slab, PageName name);
 /// Members as runs of (first, stride, length), so that a group of any usual shape takes a few bytes.
 std::string encode_members(std::span<const int> members);
 Ranks decode_members(std::string_view bytes, int world_size);
+
+/// A single run fits into a record, and so takes none of the slab's text. All zeros if `bytes` are more.
+std::array<std::uint32_t, Signature::kShownDimensions> inline_members(std::string_view bytes);
+/// Of a record that tells of the making of a group.
+Ranks read_members(const Slab& slab, const Record& record, int world_size);
 
 }  // namespace lockstep::board

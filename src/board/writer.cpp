@@ -23,9 +23,30 @@ TextId Writer::intern_text(std::string_view text) {
 }
 
 FrameId Writer::intern_frame(FrameId parent, std::string_view file, std::string_view function, int line) {
-  const FrameNode node{parent, intern_text(file), intern_text(function), line};
+  return intern_node({parent, intern_text(file), intern_text(function), line});
+}
+
+FrameId Writer::join_stacks(FrameId outer, FrameId inner) {
+  // A parent is older than its child, so the two meet where the stacks part.
+  std::vector<FrameId> own;
+  for (FrameId other = outer; inner != other;) {
+    if (inner > other) own.push_back(inner);
+    FrameId& younger = inner > other ? inner : other;
+    younger = slab_.frames[younger - 1].parent;
+  }
+  FrameId joined = outer;
+  for (auto id = own.rbegin(); id != own.rend(); ++id) {
+    FrameNode node = slab_.frames[*id - 1];
+    node.parent = joined;
+    joined = intern_node(node);
+    if (joined == 0) return outer;
+  }
+  return joined;
+}
+
+FrameId Writer::intern_node(const FrameNode& node) {
   if (node.file == 0 || node.function == 0) return 0;
-  const auto key = std::tuple(parent, node.file, node.function, line);
+  const auto key = std::tuple(node.parent, node.file, node.function, node.line);
   if (const auto known = frames_.find(key); known != frames_.end()) return known->second;
   const std::uint32_t used = slab_.frames_used.load(kOwn);
   if (used == kFrames) return 0;
@@ -51,6 +72,7 @@ Slot* Writer::open_slot(StreamKey key, const StreamInfo& info) {
   slot->unreliable_from.store(0, kPublish);
   slot->channels_untracked.store(false, kPublish);
   slot->closed_at.store(0, kPublish);
+  slot->skipped_at.store(0, kPublish);
   slot->info.store(info);
   slot->key.store(key);
   slab_.slots_opened.store(opened + 1);
@@ -63,22 +85,22 @@ void Writer::close_slot(Slot& slot, Duration time, FrameId stack) {
   closed_.push_back(&slot);
 }
 
-Position Writer::note(const Record& record) {
+Position Writer::note(const Record& record, RecordStatus status) {
   const Position position = slab_.written.load(kOwn) + 1;
   Cell& cell = slab_.cells[position % kRecords];
   cell.stamp.store(0, kPublish);
-  cell.status.store({});
+  cell.status.store(status);
   cell.record.store(record);
   cell.stamp.store(position, kPublish);
   slab_.written.store(position, kPublish);
   return position;
 }
 
-Position Writer::publish(Slot& slot, Record& record) {
+Position Writer::publish(Slot& slot, Record& record, RecordStatus status) {
   record.stream = slot.key.load(kOwn);
   record.sequence = slot.calls.load(kOwn) + 1;
   record.previous = slot.last.load(kOwn);
-  const Position position = note(record);
+  const Position position = note(record, status);
   slab_.hints[hint_index(record.stream, record.sequence)].store(position, kPublish);
   slot.last.store(position, kPublish);
   slot.calls.store(record.sequence, std::memory_order_seq_cst);
@@ -102,11 +124,19 @@ void Writer::set_state(Position position, CallState state) {
   cell.status.store(status);
 }
 
+void Writer::set_flag(Position position, RecordStatus::Flag flag, bool is_set) {
+  Cell& cell = slab_.cells[position % kRecords];
+  if (cell.stamp.load(kOwn) != position) return;
+  RecordStatus status = cell.status.load();
+  status.flags = static_cast<std::uint16_t>(is_set ? status.flags | flag : status.flags & ~flag);
+  cell.status.store(status);
+}
+
 void Writer::set_awaited(Position position, std::uint8_t queue) {
   Cell& cell = slab_.cells[position % kRecords];
   RecordStatus status = cell.status.load();
   if (cell.stamp.load(kOwn) != position || status.awaited_after != 0) return;
-  status.awaited_after = static_cast<std::uint32_t>(slab_.written.load(kOwn) + 1 - position);
+  status.awaited_after = static_cast<std::uint16_t>(slab_.written.load(kOwn) + 1 - position);
   status.awaited_queue = queue;
   cell.status.store(status);
 }

@@ -21,6 +21,8 @@ class Writer {
 
   TextId intern_text(std::string_view text);
   FrameId intern_frame(FrameId parent, std::string_view file, std::string_view function, int line);
+  /// The frames of `inner` that `outer` lacks, as if `outer` had called them.
+  FrameId join_stacks(FrameId outer, FrameId inner);
 
   /// Reuses the slot that was closed longest ago, once all have been used.
   Slot* open_slot(StreamKey key, const StreamInfo& info);
@@ -28,15 +30,16 @@ class Writer {
 
   /// Gives `record` its stream, number and link, and makes it the stream's latest call. Peers' counts
   /// that are read after this returns are ordered after it, so of two ranks at least one sees the other.
-  Position publish(Slot& slot, Record& record);
+  Position publish(Slot& slot, Record& record, RecordStatus status = {});
 
   /// Adds a record to the history that no stream counts.
-  Position note(const Record& record);
+  Position note(const Record& record, RecordStatus status = {});
 
   /// Takes back the stream's call with this number. If another has followed, its numbering is lost.
   void withdraw(Slot& slot, std::uint64_t sequence, Position position);
 
   void set_state(Position position, CallState state);
+  void set_flag(Position position, RecordStatus::Flag flag, bool is_set);
   /// The rank's next calls on `queue` will start only after this one has ended.
   void set_awaited(Position position, std::uint8_t queue);
 
@@ -47,6 +50,8 @@ class Writer {
   bool write_page(PageName name, std::string_view text);
 
  private:
+  FrameId intern_node(const FrameNode& node);
+
   Slab& slab_;
   std::unordered_map<std::string_view, TextId> texts_;  // The keys lie in the slab.
   std::map<std::tuple<FrameId, TextId, TextId, int>, FrameId> frames_;

@@ -13,8 +13,9 @@ std::string_view advice_for(Verdict verdict) {
       return "Every rank of a group must make the same calls in the same order. Look for a condition, a loop "
              "or an early exit before these lines that can go differently on different ranks.";
     case Verdict::deadlock:
-      return "Make the ranks reach these calls in one order, or start them all without waiting "
-             "(async_op=True, isend, irecv) and wait afterwards.";
+      return "Make the ranks reach these calls in one order. Sends and receives that must overlap belong in "
+             "one "
+             "dist.batch_isend_irecv().";
     case Verdict::stalled:
       return "Nothing that Lockstep can see explains this wait, so look at the logs of the ranks that it "
              "could not see, and at the other threads of these. A longer timeout helps only if one is still "

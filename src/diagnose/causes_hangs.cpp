@@ -35,9 +35,23 @@ Match deadlock_in(const Clues& c, Op op) {
   return c.fault.verdict == Verdict::deadlock && c.all_calls_are({op});
 }
 
+// A small send ends without its receiver, and a large one does not. So sends that block each other only
+// stall.
+Match sends_and_receives_block_each_other(const Clues& c) {
+  const auto is_another_call = [&](const Side& side) {
+    return side.call == nullptr || !is_point_to_point(side.call->signature.op) ||
+           !c.job.stream(side.call->stream).queued;
+  };
+  if (c.side_that(is_another_call)) return false;
+  return c.fault.verdict == Verdict::deadlock ||
+         (c.fault.verdict == Verdict::stalled && !c.job.snapshot().post_mortem &&
+          c.all_calls_are({Op::send}));
+}
+
 Match deadlock_across_groups(const Clues& c) {
   const auto is_no_collective = [](const Side& side) {
-    return side.call == nullptr || side.call->sequence == 0 || is_point_to_point(side.call->signature.op);
+    return side.call == nullptr || side.call->sequence == 0 || makes_group(side.call->signature.op) ||
+           is_point_to_point(side.call->signature.op);
   };
   // Where only one side is under a rank condition, the condition is the better lead.
   return c.fault.verdict == Verdict::deadlock && !c.side_that(is_no_collective) && !c.guard();
@@ -61,6 +75,14 @@ constexpr Cause kHangRows[] = {
      "A signal has stopped {ranks}, as Ctrl-Z or reading the terminal from the background does. `kill -CONT "
      "{pid}` on its host lets it go on; a longer timeout only leaves more time for that."},
 
+    {"one-rank-is-busy-for-too-long",
+     [](const Clues& c) { return late_rank(c, [](const Side& side) { return side.is_late_on_device; }); },
+     "A kernel on the GPU of {ranks} is very slow, or stuck. Run again with CUDA_LAUNCH_BLOCKING=1: the CPU "
+     "then "
+     "waits at the line that launches it, and this report shows that line. A longer timeout helps only if "
+     "the "
+     "kernel will end."},
+
     {"a-stuck-data-loader",
      [](const Clues& c) {
        return late_rank(c, [&](const Side& side) { return c.is_under(side, "/torch/utils/data/"); });
@@ -82,6 +104,22 @@ constexpr Cause kHangRows[] = {
      [](const Clues& c) { return late_rank(c, [](const Side&) { return true; }); },
      "Find what holds up {ranks} at the line shown: perhaps a lock, a queue, a download or a child process. "
      "A longer timeout (`lockstep run --timeout`) helps only if that will end by itself."},
+
+    {"groups-created-differently",
+     [](const Clues& c) {
+       return c.side_that([&](const Side& side) {
+         return c.fault.verdict == Verdict::stalled && side.call != nullptr && side.call->stream != kNoStream &&
+                c.job.stream(side.call->stream).counts_splits &&
+                !c.job.absent(side.call->stream, side.call->sequence).empty();
+       });
+     },
+     "Making this group splits a NCCL communicator, which waits for all of that one's ranks. Call new_group() "
+     "or split_group() on every rank, members or not, in the same order and with the same ranks."},
+
+    {"every-rank-receives-before-it-sends", sends_and_receives_block_each_other,
+     "On NCCL a rank's sends and receives run one after another, even as isend and irecv, so each rank's "
+     "second "
+     "call waits behind its first. Start them together with dist.batch_isend_irecv(), and wait afterwards."},
 
     {"the-ranks-cannot-reach-each-other", all_members_came,
      "Unless this transfer is very large, suspect the links between GPUs or hosts, which a longer timeout "

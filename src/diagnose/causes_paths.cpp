@@ -157,6 +157,21 @@ Match shifted(const Clues& c, bool by_extra_call) {
 constexpr Cause kPathRows[] = {
     {"groups-created-differently",
      [](const Clues& c) {
+       return c.side_that([](const Side& side) { return Clues::op_of(side) == Op::split_group; });
+     },
+     "Call split_group() on every rank of the parent group, members or not, in the same order and with the "
+     "same "
+     "split_ranks."},
+    {"groups-created-differently",
+     [](const Clues& c) {
+       return c.side_that([](const Side& side) {
+         return Clues::op_of(side) == Op::new_group && side.call != nullptr && side.call->sequence != 0;
+       });
+     },
+     "Here new_group() splits the default group's NCCL communicator, which waits for every rank. Call it for "
+     "every group on every rank, members or not, in the same order and with the same ranks."},
+    {"groups-created-differently",
+     [](const Clues& c) {
        return c.side_that([](const Side& side) {
          return Clues::op_of(side) == Op::new_group && Clues::call_of(side)->group_number != 0U;
        });

@@ -4,15 +4,18 @@
 #include <span>
 #include <tuple>
 
+#include "diagnose/device_progress.h"
 #include "model/libraries.h"
 
 namespace lockstep::diagnosis {
 namespace {
 
+constexpr std::uint32_t kFirstBackendQueue = 256;
+
 // One device queue of one rank: its calls in order, and the points at which it waits for a call to end.
 struct Queue {
   struct Step {
-    std::uint8_t queue;
+    std::uint32_t queue;  // From kFirstBackendQueue on, one of the backend's.
     std::uint64_t position;
     bool is_call;  // Or else a gate, which comes before the call at its position.
     const Call* call;
@@ -28,7 +31,7 @@ class PaperRun {
     std::size_t calls = 0;
     for (const Rank& rank : job.ranks()) calls += rank.calls.size();
     // The queues point into it.
-    if (std::ranges::any_of(job.snapshot().streams, &Stream::queued)) steps_.reserve(2 * calls);
+    if (std::ranges::any_of(job.snapshot().streams, &Stream::queued)) steps_.reserve(4 * calls);
     for (const Rank& rank : job.ranks()) add_queues_of(rank);
   }
 
@@ -41,14 +44,17 @@ class PaperRun {
           const Queue::Step& step = queue.steps.front();
           const bool is_gate = !step.is_call && (!step.is_guess || outlook == Outlook::worst);
           if (is_gate && !can_end(*queue.rank, *step.call, outlook)) break;
-          if (step.is_call) *unstarted_flag(*queue.rank, *step.call) = false;
+          if (step.is_call) --*queues_to_pass(*queue.rank, *step.call);
         }
       }
     }
     DeviceQueues result;
     for (const Queue& queue : queues_) {
-      if (!queue.steps.empty() && !queue.rank->fate.process_gone)
-        result.halted_at.emplace(queue.rank, queue.steps.front().call);
+      if (!queue.steps.empty() && !queue.rank->fate.process_gone) {
+        const Queue::Step& gate = queue.steps.front();
+        (gate.queue < kFirstBackendQueue ? result.halted_at : result.backend_halted_at)
+            .emplace(queue.rank, first_in_the_way(*queue.rank, gate.call));
+      }
       for (const Queue::Step& step : queue.steps) {
         if (!step.is_call) continue;
         std::uint64_t& first =
@@ -64,17 +70,55 @@ class PaperRun {
   struct Unstarted {
     StreamId stream;
     std::uint64_t sequence;
-    bool is_still;
+    int queues_to_pass;
   };
+
+  struct BackendQueueSoFar {
+    std::uint32_t number;
+    std::vector<const Call*> last_batch;
+  };
+
+  void add_to(BackendQueueSoFar& queue, const Call& call) {
+    if (!queue.last_batch.empty() && !are_one_batch(*queue.last_batch[0], call)) {
+      for (const Call* earlier : queue.last_batch)
+        steps_.push_back({queue.number, call.position, false, earlier});
+      queue.last_batch.clear();
+    }
+    queue.last_batch.push_back(&call);
+    steps_.push_back({queue.number, call.position, true, &call});
+  }
+
+  // A call that has not started waits for no peer yet, but for what is ahead of it.
+  const Call* first_in_the_way(const Rank& rank, const Call* call) {
+    const auto own = std::ranges::equal_range(queues_, &rank, {}, &Queue::rank);
+    const auto has_yet_to_start_it = [&](const Queue& queue) {
+      return std::ranges::any_of(queue.steps,
+                                 [&](const Queue::Step& step) { return step.is_call && step.call == call; });
+    };
+    while (!has_started(rank.rank, *call)) {
+      const auto queue = std::ranges::find_if(own, has_yet_to_start_it);
+      if (queue == own.end() || queue->steps.front().call->position >= call->position) break;
+      call = queue->steps.front().call;
+    }
+    return call;
+  }
 
   void add_queues_of(const Rank& rank) {
     const std::size_t begin = steps_.size();
     std::vector<Unstarted>& unstarted = unstarted_[index_of(rank)];
+    std::map<BackendQueue, BackendQueueSoFar> backend_queues;
     for (const Call& call : rank.calls) {
-      if (call.sequence == 0 || !job_.stream(call.stream).queued || call.state == CallState::held) continue;
+      if (call.sequence == 0 || !job_.stream(call.stream).queued || call.state == CallState::held ||
+          call.on_device == OnDevice::finished)
+        continue;
       if (unstarted.empty()) unstarted.reserve(rank.calls.size());
-      unstarted.push_back({call.stream, call.sequence, true});
+      const auto backend_queue = backend_queue_of(job_, rank, call);
+      unstarted.push_back({call.stream, call.sequence, backend_queue ? 2 : 1});
       steps_.push_back({call.queue, call.position, true, &call});
+      if (backend_queue) {
+        const auto number = static_cast<std::uint32_t>(kFirstBackendQueue + backend_queues.size());
+        add_to(backend_queues.try_emplace(*backend_queue, BackendQueueSoFar{number}).first->second, call);
+      }
       // DDP waits on a future, which nobody sees, some time before the next step.
       const Call::Awaited gate = call.awaited.value_or(Call::Awaited{UINT64_MAX, call.queue});
       const bool is_sure = call.awaited || call.in_backward;
@@ -109,23 +153,24 @@ class PaperRun {
   }
 
   // For the rank's own call with that number; null if it has none on record.
-  bool* unstarted_flag(const Rank& rank, const Call& call) {
+  int* queues_to_pass(const Rank& rank, const Call& call) {
     std::vector<Unstarted>& calls = unstarted_[index_of(rank)];
     const std::pair name(call.stream, call.sequence);
     const auto found = std::ranges::lower_bound(calls, name, {}, name_of_call);
-    return found != calls.end() && name_of_call(*found) == name ? &found->is_still : nullptr;
+    return found != calls.end() && name_of_call(*found) == name ? &found->queues_to_pass : nullptr;
   }
 
   bool has_started(int member, const Call& call) {
     const Arrival arrival = job_.arrival(member, call.stream, call.sequence);
     if (arrival != Arrival::made) return arrival == Arrival::unknown;
-    const bool* is_unstarted = unstarted_flag(*job_.rank(member), call);
-    return is_unstarted == nullptr || !*is_unstarted;
+    const int* queues = queues_to_pass(*job_.rank(member), call);
+    return queues == nullptr || *queues == 0;
   }
 
   bool can_end(const Rank& rank, const Call& call, Outlook outlook) {
     const Stream& stream = job_.stream(call.stream);
     if (call.state == CallState::failed || !is_reliable_at(rank, call.stream, call.sequence)) return true;
+    if (!has_started(rank.rank, call)) return false;
     std::size_t& started = members_started_[{call.stream, call.sequence}];
     while (started < stream.members.size() && has_started(stream.members[started], call)) ++started;
     if (started == stream.members.size() || outlook == Outlook::worst)

@@ -1,4 +1,5 @@
-// Nothing says when a call on a queued backend ends, so the devices' queues are run on paper.
+// Seeing that a call is unfinished does not show that it will stay so. For that, the devices' queues are run
+// on paper.
 #pragma once
 
 #include <map>
@@ -17,8 +18,10 @@ enum class Outlook : bool {
 };
 
 struct DeviceQueues {
-  /// For each queue that cannot run to its end, the call that it waits for.
+  /// For each queue of the rank's own that cannot run to its end, the started call that holds it up.
   std::multimap<const Rank*, const Call*> halted_at;
+  /// The same for the backend's queues, which hold up later calls but not the rank.
+  std::multimap<const Rank*, const Call*> backend_halted_at;
   /// By rank and stream: the first call that is made and cannot start.
   std::map<std::pair<int, StreamId>, std::uint64_t> first_unstarted;
 };

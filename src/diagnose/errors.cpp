@@ -9,6 +9,9 @@ namespace {
 // Handlers seldom communicate more than this, and a script that lives in one for good is not failing.
 constexpr std::ptrdiff_t kMostCallsInHandler = 3;
 
+// Within this time nccl2's watchdog has seen any call end that did so at once.
+constexpr Duration kLongestCall = std::chrono::seconds(2);
+
 bool is_stop_signal(int signal) {
   return signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGQUIT ||
          signal == SIGUSR1 || signal == SIGUSR2;
@@ -58,20 +61,39 @@ bool aborted_by_watchdog(const Job& job, const Rank& rank) {
   return stream.queued && stream.timeout && rank.fate.time - call->time >= *stream.timeout * 9 / 10;
 }
 
+// An abort lets the rank run on with results that were never written. But a failed device fails the backend
+// too, and that is the cause.
+bool follows_backend_failure(const Rank& rank) {
+  const Fate& fate = rank.fate;
+  if (!rank.backend_failure || rank.backend_failure->time > fate.time) return false;
+  if (fate.kind != Fate::Kind::raised || !fate.exception) return true;
+  return std::ranges::none_of(chain_of(*fate.exception), [](const Exception* one) {
+    const ErrorKind kind = classify(*one);
+    return kind == ErrorKind::hardware || kind == ErrorKind::interruption ||
+           contains(one->message, "CUDA error");
+  });
+}
+
 }  // namespace
 
 Ending ending_of(const Job& job, const Rank& rank) {
   const Fate& fate = rank.fate;
+  if (fate.kind != Fate::Kind::running && follows_backend_failure(rank) && rank.backend_failure->device_error)
+    return {Ending::Kind::failed, &*rank.backend_failure->device_error};
   switch (fate.kind) {
     case Fate::Kind::raised:
+      if (follows_backend_failure(rank))
+        return {Ending::Kind::echo, fate.exception ? &*fate.exception : nullptr};
       return fate.exception ? ending_by_exception(job, rank, *fate.exception) : Ending{Ending::Kind::failed};
     case Fate::Kind::killed:
       if (is_stop_signal(fate.signal)) return {Ending::Kind::interrupted};
+      if (fate.signal != SIGKILL && follows_backend_failure(rank)) return {Ending::Kind::echo};
       return {!fate.out_of_memory && aborted_by_watchdog(job, rank) ? Ending::Kind::echo
                                                                     : Ending::Kind::failed};
     case Fate::Kind::finished:
       if (fate.status == 0) return {Ending::Kind::clean};
       if (is_stop_signal(fate.status - 128)) return {Ending::Kind::interrupted};
+      if (follows_backend_failure(rank)) return {Ending::Kind::echo};
       // It may have caught the backend's error, and given up later.
       return {std::ranges::count(rank.calls, CallState::failed, &Call::state) > 0 ? Ending::Kind::echo
                                                                                   : Ending::Kind::failed};
@@ -102,7 +124,12 @@ const Call* first_unanswered_call(const Job& job, const Rank& rank) {
     const bool may_stay_open = is_point_to_point(call->signature.op) && !call->awaited;
     if (call->state != CallState::failed && (done || may_stay_open)) continue;
     if (call->state != CallState::failed) {
-      done = !job.lacks_a_member(call->stream, call->sequence);
+      const bool is_open =
+          call->on_device == OnDevice::not_reached || call->on_device == OnDevice::unfinished;
+      // Its last reading may be of a moment when any call was simply under way.
+      const bool is_stuck =
+          is_open && (rank.backend_failure || rank.device_reading->time - call->time > kLongestCall);
+      done = !is_stuck && !job.lacks_a_member(call->stream, call->sequence);
       if (done) continue;
     }
     first = &*call;

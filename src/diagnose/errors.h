@@ -18,7 +18,8 @@ Ending ending_of(const Job& job, const Rank& rank);
 /// The error that the rank was handling, if it took the rank off the common path to `call`.
 const Exception* error_that_led_to(const Rank& rank, const Call& call);
 
-/// The rank's earliest call that failed or that some member has not made; null if there is none.
+/// The rank's earliest call that failed, is stuck on its device, or that some member has not made; null if
+/// there is none.
 const Call* first_unanswered_call(const Job& job, const Rank& rank);
 
 }  // namespace lockstep::diagnosis

@@ -6,6 +6,7 @@
 
 #include "diagnose/ended.h"
 #include "diagnose/sides.h"
+#include "diagnose/stalls.h"
 
 namespace lockstep::diagnosis {
 namespace {
@@ -76,6 +77,8 @@ bool left_before_failing(const Job& job, const Rank& failed) {
 
 // Otherwise a connection broke, and a rank that happens to be late has nothing to do with it.
 bool has_timed_out(const Job& job, const Ended& victim, const Call& call) {
+  if (const auto& failure = victim.rank->backend_failure)
+    return failure->kind == BackendFailure::Kind::timeout;
   if (const Exception* error = victim.ending.exception) {
     const std::string& text = error->message;
     if (contains(text, "imed out") || contains(text, "imeout") || contains(text, "monitoredBarrier"))
@@ -91,6 +94,57 @@ bool has_crashed(const Job& job, const Rank& rank) {
   return !job.snapshot().post_mortem && fate.kind == Fate::Kind::killed &&
          (fate.out_of_memory || fate.signal == SIGSEGV || fate.signal == SIGBUS || fate.signal == SIGILL ||
           fate.signal == SIGFPE);
+}
+
+Duration failed_at(const Rank& rank) {
+  return rank.backend_failure ? rank.backend_failure->time : rank.fate.time;
+}
+
+// The process ends long after its backend has failed, and other ranks' timeouts may come in between.
+std::optional<Ended> first_victim(const Job& job, const std::vector<Ended>& ended) {
+  const auto first =
+      std::ranges::find_if(ended, [](const Ended& one) { return one.ending.kind == Ending::Kind::echo; });
+  if (first == ended.end()) return std::nullopt;
+  Ended victim = *first;
+  for (const Rank& rank : job.ranks()) {
+    const auto& failure = rank.backend_failure;
+    if (failure && failure->kind != BackendFailure::Kind::error_elsewhere &&
+        failure->time < failed_at(*victim.rank))
+      victim = {&rank, {Ending::Kind::echo}};
+  }
+  return victim;
+}
+
+// Only where all ranks were seen alive: NCCL gives the same error when the process at the other end dies.
+std::optional<Fault> communication_error(const Job& job, const Rank& victim) {
+  const Call* call = first_unanswered_call(job, victim);
+  const auto had_ended = [&](const Rank& rank) {
+    return rank.fate.process_gone && rank.fate.time < failed_at(victim);
+  };
+  if (!victim.backend_failure || victim.backend_failure->kind != BackendFailure::Kind::error ||
+      call == nullptr || std::ssize(job.ranks()) != job.snapshot().job.world_size ||
+      std::ranges::any_of(job.ranks(), had_ended))
+    return std::nullopt;
+  Fault fault{.verdict = Verdict::infrastructure,
+              .time = failed_at(victim),
+              .stream = call->stream,
+              .sequence = call->sequence};
+  fault.summary = fmt::format(
+      "NCCL reported a network or system error on rank {}, in {}, while every rank was alive", victim.rank,
+      name_call(job, {.call = call, .stream = call->stream, .sequence = call->sequence}));
+  fault.sides.push_back(side_of_call(job, victim, call));
+  fault.sides[0].action.insert(0, "got the error in ");
+  add_victims(job, fault);
+  return fault;
+}
+
+Fault as_timeout(const Rank& victim, Duration time, Fault fault) {
+  fault.time = time;
+  fault.notes.push_back(
+      victim.device_reading
+          ? fmt::format("NCCL's watchdog timed out on rank {}, and that ended the job", victim.rank)
+          : "the backend gave up waiting, and that ended the job");
+  return fault;
 }
 
 Fault unexplained_echo(const Job& job, const Ended& victim) {
@@ -190,10 +244,9 @@ Fault missing_fault(const Job& job, StreamId stream, std::uint64_t sequence, con
 
 Detection find_cause_of_echoes(const Job& job, const Patience& patience) {
   const std::vector<Ended> ended = ended_ranks(job);
-  const auto victim =
-      std::ranges::find_if(ended, [](const Ended& one) { return one.ending.kind == Ending::Kind::echo; });
-  if (victim == ended.end() || job.snapshot().interrupted) return {};
-  const Duration time = victim->rank->fate.time + job.snapshot().clock_error;
+  const std::optional<Ended> victim = first_victim(job, ended);
+  if (!victim || job.snapshot().interrupted) return {};
+  const Duration time = failed_at(*victim->rank) + job.snapshot().clock_error;
   const bool may_wait = ended.size() < job.expected_ranks() && job.age(time) < patience.for_echoes;
 
   // A victim of a victim tells nothing new, so follow the chain to a rank that is neither.
@@ -225,6 +278,8 @@ Detection find_cause_of_echoes(const Job& job, const Patience& patience) {
       fault.time = time;
       return {std::move(fault), may_wait && !late.empty()};
     }
+    if (auto fault = timed_out ? stall_at_timeout(job, *victim->rank, time) : std::nullopt)
+      return {as_timeout(*victim->rank, time, std::move(*fault)), may_wait};
     if (!late.empty() && !timed_out) break;
     if (!late.empty()) {
       std::vector<Side> sides;
@@ -234,14 +289,13 @@ Detection find_cause_of_echoes(const Job& job, const Patience& patience) {
             side_of_call(job, *job.rank(member), find_call(*job.rank(member), call->stream, call->sequence)));
       }
       Fault fault = stall_fault(job, std::move(sides), late, std::max(time - call->time, Duration{}));
-      fault.time = time;
-      fault.notes.emplace_back("the backend gave up waiting, and that ended the job");
       // A rank's connections close a moment before its death is seen.
-      return {std::move(fault), may_wait};
+      return {as_timeout(*victim->rank, time, std::move(fault)), may_wait};
     }
     if (next == nullptr) break;
     waiting = next;
   }
+  if (auto fault = communication_error(job, *victim->rank)) return {std::move(fault), may_wait};
   // A rank that is told to stop in the middle of a call has made that call.
   if (ended.front().ending.kind == Ending::Kind::interrupted) return {};
   return {unexplained_echo(job, *victim), may_wait};

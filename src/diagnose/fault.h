@@ -27,6 +27,7 @@ struct Side {
   std::string action;
   std::vector<std::string> details;
   bool culprit = false;
+  bool is_late_on_device = false;  ///< They made the call at `stack`, and their GPUs have not come to it.
 
   // Filled in by trace_origin.
   /// Their call at the place where the ranks parted, which may be long before `call`.

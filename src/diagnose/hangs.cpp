@@ -1,4 +1,4 @@
-// Judges live ranks that wait: missing, deadlock or stalled.
+// Judges live ranks whose waits cannot end: missing, or deadlock.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -7,7 +7,7 @@
 #include "diagnose/alignment.h"
 #include "diagnose/errors.h"
 #include "diagnose/sides.h"
-#include "diagnose/waits.h"
+#include "diagnose/stalls.h"
 #include "model/hash.h"
 
 namespace lockstep::diagnosis {
@@ -15,17 +15,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-std::string name_call(const Job& job, const Wait& wait) {
-  if (wait.call == nullptr) return "a call";
-  if (wait.sequence == 0) return wait.call->group_number == 0U ? "init_process_group" : "new_group";
-  const std::string& label = job.stream(job.group_of(wait.stream)).label;
-  const std::string_view op = name_of(wait.call->signature.op);
-  return label == "default" ? std::string(op) : fmt::format("{} on group \"{}\"", op, label);
-}
-
 // The members whose leaving dooms this wait, once it has stood long enough to be no echo in the making.
 Ranks let_down_by(const Job& job, const WaitGraph& graph, const Wait& wait, const Patience& patience) {
-  if (wait.kind == Wait::Kind::implied || !wait.holds_up_rank()) return {};
+  if (!wait.can_be_proof() || !wait.holds_up_rank()) return {};
   const Stream& stream = job.stream(wait.stream);
   Ranks gone;
   bool is_needed = false;
@@ -48,6 +40,30 @@ Ranks let_down_by(const Job& job, const WaitGraph& graph, const Wait& wait, cons
   return has_stood && (is_needed || (all_gone && is_idle)) ? gone : Ranks{};
 }
 
+// Why an abort might not leave the waiting ranks able to save; empty if nothing speaks against it.
+std::string_view obstacle_to_release(const Job& job, const Wait& wait, const Ranks& waiting) {
+  if (!job.stream(wait.stream).backend.starts_with("nccl")) {
+    return "This backend cannot let a rank through: the barrier fails when the other processes exit, or at "
+           "the "
+           "group's timeout";
+  }
+  if (wait.sequence == 1) {
+    return "It is the group's first call, in which NCCL is still connecting the ranks, and an abort would "
+           "not let "
+           "a rank through. The group's timeout or --stall-limit applies";
+  }
+  const auto has_calls_to_spoil = [&](int member) {
+    return std::ranges::any_of(job.rank(member)->calls, [&](const Call& call) {
+      return call.on_device == OnDevice::not_reached && job.group_of(call.stream) == wait.stream &&
+             !is_barrier(call.signature.op);
+    });
+  };
+  return std::ranges::any_of(waiting, has_calls_to_spoil) ? "Other calls on this group are still queued, and "
+                                                            "an abort would spoil their results. The group's "
+                                                            "timeout or --stall-limit applies"
+                                                          : "";
+}
+
 void plan_for_barrier(const Job& job, const Wait& wait, const Ranks& gone, Fault& fault) {
   const auto is_clean = [&](int member) {
     const Ending::Kind kind = ending_of(job, *job.rank(member)).kind;
@@ -58,15 +74,16 @@ void plan_for_barrier(const Job& job, const Wait& wait, const Ranks& gone, Fault
     return;
   }
   const Ranks& waiting = fault.sides[0].ranks;
-  const bool can_release = job.stream(wait.stream).queued;
-  fault.response.release = {can_release ? waiting : Ranks{}, job.stream(wait.stream).key};
+  const std::string_view obstacle = obstacle_to_release(job, wait, waiting);
+  fault.response.release = {obstacle.empty() ? waiting : Ranks{}, job.stream(wait.stream).key};
   fault.notes.push_back(
-      can_release
-          ? fmt::format("what follows such a barrier is often a save, so Lockstep asks the backend to let {} "
-                        "through, and ends nothing. If it cannot, the group's timeout applies",
-                        name_ranks(waiting))
-          : "what follows such a barrier is often a save, so Lockstep ends nothing. This backend cannot let "
-            "a rank through: the barrier fails when the other processes exit, or at the group's timeout");
+      obstacle.empty()
+          ? fmt::format(
+                "what follows such a barrier is often a save, so Lockstep aborts the communicator to let "
+                "{} through. The job is ended only if that has not worked within --grace",
+                name_ranks(waiting))
+          : fmt::format("what follows such a barrier is often a save, so Lockstep ends nothing. {}",
+                        obstacle));
 }
 
 std::optional<Fault> find_missing(const Job& job, const WaitGraph& graph, const Patience& patience) {
@@ -131,7 +148,9 @@ std::optional<Fault> find_deadlock(const Job& job, const WaitGraph& graph, const
     const auto found = std::ranges::find_if(waits, [&](const Wait* wait) { return hopeless.contains(wait); });
     return found == waits.end() ? nullptr : *found;
   };
-  if (hopeless.empty()) return std::nullopt;
+  if (std::ranges::all_of(hopeless,
+                          [](const auto& entry) { return entry.first->kind == Wait::Kind::backend; }))
+    return std::nullopt;
 
   std::vector<const Wait*> cycle;
   std::map<int, std::size_t> visited;
@@ -173,169 +192,7 @@ std::optional<Fault> find_deadlock(const Job& job, const WaitGraph& graph, const
   return fault;
 }
 
-// A rank that is far ahead of a peer which keeps calling is not stalled.
-Duration without_progress_since(const Job& job, const WaitGraph& graph, const Wait& wait) {
-  Duration since = wait.since;
-  Duration slowest = Duration::max();
-  for (const int member : graph.awaited_by(wait)) {
-    const Rank* rank = job.rank(member);
-    if (rank == nullptr) continue;
-    const auto progress = rank->progress.find(wait.stream);
-    const Call* last =
-        progress == rank->progress.end() ? nullptr : find_call(*rank, wait.stream, progress->second.calls);
-    slowest = std::min(slowest, last != nullptr && last->sequence != 0 ? last->time : Duration{});
-  }
-  return slowest == Duration::max() ? since : std::max(since, slowest);
-}
-
-// Follows the waits to the ranks that wait for nobody.
-Ranks late_ranks(const Job& job, const WaitGraph& graph, const std::vector<const Wait*>& stalled) {
-  std::set<int> late;
-  std::set<std::pair<StreamId, std::uint64_t>> seen;
-  for (std::vector<const Wait*> queue = stalled; !queue.empty();) {
-    const Wait& wait = *queue.back();
-    queue.pop_back();
-    if (!seen.emplace(wait.stream, wait.sequence).second) continue;
-    for (const int member : job.stream(wait.stream).members) {
-      const Rank* rank = job.rank(member);
-      const bool halted = rank != nullptr && is_halted(rank->activity);
-      if (!halted && !std::ranges::binary_search(graph.awaited_by(wait), member)) continue;
-      std::vector<const Wait*> own = graph.waits_of(member);
-      std::erase_if(own, [](const Wait* one) { return !one->holds_up_rank(); });
-      if (own.empty() || halted) {
-        late.insert(member);
-      } else {
-        queue.insert(queue.end(), own.begin(), own.end());
-      }
-    }
-  }
-  return {late.begin(), late.end()};
-}
-
-std::optional<Fault> find_stall(const Job& job, const WaitGraph& graph, const Patience& patience) {
-  std::vector<const Wait*> stalled;
-  std::vector<Side> sides;
-  std::map<std::pair<StreamId, std::uint64_t>, Duration> progress_by_call;
-  Duration longest{};
-  for (const Wait& wait : graph.waits()) {
-    if (!wait.holds_up_rank() || job.age(wait.since) < patience.for_stall) continue;
-    if (is_halted(wait.rank->activity)) continue;
-    const auto [known, is_new] = progress_by_call.try_emplace({wait.stream, wait.sequence});
-    if (is_new) known->second = without_progress_since(job, graph, wait);
-    const Duration waited = std::min(job.age(std::max(wait.since, known->second)), patience.awake_for);
-    if (waited < patience.for_stall) continue;
-    stalled.push_back(&wait);
-    sides.push_back(side_of_call(job, *wait.rank, wait.call));
-    if (waited > longest) {
-      longest = waited;
-      std::swap(sides.front(), sides.back());
-    }
-  }
-  if (stalled.empty()) return std::nullopt;
-  // Ranks that came later, and have not yet waited that long themselves.
-  for (const Wait& wait : graph.waits()) {
-    if (progress_by_call.contains({wait.stream, wait.sequence}) && job.age(wait.since) < patience.for_stall) {
-      sides.push_back(side_of_call(job, *wait.rank, wait.call));
-    }
-  }
-  const Ranks late = late_ranks(job, graph, stalled);
-  std::erase_if(sides, [&](const Side& side) { return std::ranges::binary_search(late, side.ranks[0]); });
-  if (sides.empty()) return std::nullopt;
-  Fault fault = stall_fault(job, std::move(sides), late, longest);
-  fault.response.finding.warning = true;
-  fault.response.stalled_for = longest;
-  return fault;
-}
-
 }  // namespace
-
-void blame_silence(const std::vector<SilentHost>& hosts, const std::string& consequence, Fault& fault) {
-  constexpr std::size_t kMostNamed = 3;
-  std::vector<std::string> names;
-  Side side{.culprit = true};
-  for (const SilentHost& host : hosts) {
-    if (names.size() < kMostNamed) names.push_back(host.name);
-    side.ranks.insert(side.ranks.end(), host.ranks.begin(), host.ranks.end());
-  }
-  if (hosts.size() > kMostNamed) names.push_back(fmt::format("{} more", hosts.size() - kMostNamed));
-  side.ranks = sorted(std::move(side.ranks));
-  side.action = fmt::format("on {}, with no word for {}", listed(names), name_duration(hosts[0].silent_for));
-  fault.verdict = Verdict::infrastructure;
-  fault.summary = fmt::format("{} {} went silent, and {}", hosts.size() == 1 ? "host" : "hosts",
-                              listed(names), consequence);
-  if (!side.ranks.empty()) fault.sides.insert(fault.sides.begin(), std::move(side));
-}
-
-Fault stall_fault(const Job& job, std::vector<Side> waiting, const Ranks& late, Duration waited) {
-  Fault fault{.verdict = Verdict::stalled};
-  waiting = folded(std::move(waiting));
-  const Call* call = waiting.front().call;
-  if (call != nullptr) {
-    fault.stream = call->stream;
-    fault.sequence = call->sequence;
-  }
-  const std::string what =
-      call == nullptr ? "a call"
-                      : name_call(job, {.call = call, .stream = call->stream, .sequence = call->sequence});
-  const std::string place = job.place(waiting.front().stack);
-  fault.response.stall_key = place.empty() ? what : fmt::format("{} at {}", what, place);
-
-  std::vector<Side> live;
-  Ranks unseen;
-  for (const int member : late) {
-    if (const Rank* rank = job.rank(member)) {
-      live.push_back(side_of_live(job, *rank));
-      live.back().culprit = true;
-    } else {
-      unseen.push_back(member);
-    }
-  }
-  fault.sides = folded(std::move(live));
-  std::vector<SilentHost> silent;
-  std::ranges::copy_if(job.snapshot().silent_hosts, std::back_inserter(silent), [&](const SilentHost& host) {
-    return fault.sides.empty() &&
-           std::ranges::any_of(host.ranks, [&](int rank) { return std::ranges::binary_search(late, rank); });
-  });
-  if (!silent.empty()) unseen.clear();
-  // Past its first call, a member that is unseen has been taking part, unguarded.
-  const bool never_came = job.snapshot().single_host && fault.sequence <= 1 && !unseen.empty();
-  if (never_came) {
-    fault.sides.push_back({.ranks = unseen, .action = "not seen in init_process_group", .culprit = true});
-  } else if (!unseen.empty()) {
-    fault.notes.push_back(
-        fmt::format("Lockstep cannot see {}, unguarded or out of reach, and so cannot tell whether {} late",
-                    name_ranks(unseen), by_number(unseen, "it is", "they are")));
-  }
-
-  const Ranks culprits = fault.culprits();
-  fault.summary =
-      fmt::format("{} waited {} in {}", name_ranks(waiting.front().ranks), name_duration(waited), what);
-  if (!culprits.empty()) fault.summary += " for " + name_ranks(culprits);
-  if (never_came && fault.sides.size() == 1) {
-    fault.summary +=
-        fmt::format(", which {} not called init_process_group", by_number(unseen, "has", "have"));
-  } else if (fault.sides.size() == 1 && !job.place(fault.sides[0].stack).empty()) {
-    const Rank& rank = *fault.sides[0].speaker;
-    const bool is_current = rank.threads_complete && !rank.threads.empty();
-    fault.summary += fmt::format(
-        ", which {}",
-        describe_activity(is_current ? rank.threads[0].activity : rank.activity, culprits.size() > 1));
-    if (is_current) fault.summary += " at " + job.place(fault.sides[0].stack);
-  }
-  if (late.empty() && call != nullptr && call->stream != kNoStream) {
-    fault.notes.emplace_back(
-        job.absent(call->stream, call->sequence).empty()
-            ? "every member has made this call, so the time goes in the transfer, or in calls queued before "
-              "it"
-            : "the ranks wait for each other, but another of their threads could still break the cycle");
-  }
-  for (Side& side : waiting) {
-    side.action.insert(0, "waiting in ");
-    fault.sides.push_back(std::move(side));
-  }
-  if (!silent.empty()) blame_silence(silent, std::string(fault.summary), fault);
-  return fault;
-}
 
 Detection find_hang(const Job& job, const Patience& patience) {
   const WaitGraph graph(job);

@@ -66,8 +66,11 @@ bool Job::lacks_a_member(StreamId id, std::uint64_t sequence) const {
 
 std::string Job::place(StackId id) const {
   const auto frames = user_frames(stack(id));
-  if (frames.empty()) return {};
-  return frames[0]->file.substr(frames[0]->file.rfind('/') + 1) + ":" + std::to_string(frames[0]->line);
+  return frames.empty() ? "" : place_of(*frames[0]);
+}
+
+std::string place_of(const Frame& frame) {
+  return frame.file.substr(frame.file.rfind('/') + 1) + ":" + std::to_string(frame.line);
 }
 
 const Call* find_call(const Rank& rank, StreamId stream, std::uint64_t sequence) {

@@ -57,6 +57,9 @@ class Job {
   mutable std::map<std::pair<StreamId, std::uint64_t>, bool> lacks_a_member_;
 };
 
+/// As "train.py:15".
+std::string place_of(const Frame& frame);
+
 /// Null if the rank has not made that call, or it is no longer recorded.
 const Call* find_call(const Rank& rank, StreamId stream, std::uint64_t sequence);
 

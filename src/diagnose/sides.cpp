@@ -7,6 +7,7 @@
 #include <map>
 
 #include "diagnose/purpose.h"
+#include "model/libraries.h"
 
 namespace lockstep::diagnosis {
 namespace {
@@ -55,12 +56,15 @@ std::string describe_data_workers(const Rank& rank) {
 }  // namespace
 
 std::string describe_call(const Job& job, const Call& call) {
-  if (call.signature.op == Op::new_group) {
+  if (makes_group(call.signature.op)) {
     if (call.group_number == 0U) return "init_process_group";
-    if (call.group_members.empty()) return "new_group";
-    return "new_group of " + name_ranks(sorted(call.group_members));
+    const std::string op(name_of(call.signature.op));
+    return call.group_members.empty() ? op : op + " of " + name_ranks(sorted(call.group_members));
   }
-  const std::string_view purpose = purpose_of(job.stack(call.stack), call).words;
+  std::string purpose(call.replayed ? "replayed by a CUDA graph"
+                                    : purpose_of(job.stack(call.stack), call).words);
+  if (const Frame* captured = call.replayed ? captured_frame(job.stack(call.stack)) : nullptr)
+    purpose += " that captured it at " + place_of(*captured);
   return purpose.empty() ? describe(call.signature)
                          : fmt::format("{}, {}", describe(call.signature), purpose);
 }

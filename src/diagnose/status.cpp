@@ -6,6 +6,7 @@
 
 #include "diagnose/sides.h"
 #include "diagnose/timeouts.h"
+#include "diagnose/unchecked.h"
 #include "diagnose/waits.h"
 #include "model/libraries.h"
 
@@ -36,7 +37,16 @@ Side what_it_does(const Job& job, const WaitGraph& graph, const Rank& rank) {
   const bool halted = is_halted(rank.activity);
   for (const Wait* wait : graph.waits_of(rank.rank)) {
     if (halted || !wait->holds_up_rank() || wait->call == nullptr) continue;
+    // The watchdog takes up to a second to see a call end.
+    if (wait->kind == Wait::Kind::seen && job.age(wait->since) < 1500ms) continue;
+    if (graph.was_seen_before(rank, *wait)) continue;
     return side_in_call(job, graph, rank, *wait->call);
+  }
+  if (const Call* call = graph.device_of(rank).held_up_by_own_work;
+      !halted && call != nullptr && job.age(call->time) > 1s) {
+    return {.ranks = {rank.rank},
+            .stack = call->stack,
+            .action = "GPU still at earlier work, before " + describe_call(job, *call)};
   }
   // DDP's waits are too short in a healthy job for the graph to be sure of, and here a good guess will do.
   const Thread* thread = main_thread(rank);
@@ -96,7 +106,7 @@ void add_groups(const Job& job, JobStatus& status) {
   constexpr std::size_t kMostNotes = 2;
   for (StreamId id = 0; id < is_open.size(); ++id) {
     const Stream& group = job.stream(id);
-    if (!is_open[id] || group.channel || !group.timeout) continue;
+    if (!is_open[id] || group.channel || group.counts_splits || !group.timeout) continue;
     status.groups.push_back(
         {group.label, group.backend, sorted(group.members), *group.timeout, origin_of_timeout(job, group)});
     for (const std::string& note : notes_on_timeouts(job, id, false)) {
@@ -133,6 +143,7 @@ JobStatus summarise(const Snapshot& snapshot, const Patience& patience) {
                             static_cast<double>(row.ranks.size());
   }
   add_groups(job, status);
+  for (std::string& note : notes_on_unchecked_calls(job)) status.notes.push_back(std::move(note));
   if (const std::int64_t unseen = snapshot.job.world_size - std::ssize(job.ranks()); unseen > 0) {
     status.notes.push_back(counted(unseen, "rank") +
                            " not shown: unguarded, out of reach, or not yet started");

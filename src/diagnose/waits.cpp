@@ -20,6 +20,14 @@ bool is_relevant(const Thread& thread) {
   return !thread.daemon || thread.has_communicated;
 }
 
+// It waits for all of the device's streams. A stream's or an event's synchronize() is in another file.
+bool is_synchronizing_device(const Job& job, const Thread& thread) {
+  const Stack& stack = job.stack(thread.stack);
+  return thread.still_for >= 1s && !stack.empty() && stack.back().function == "synchronize" &&
+         (stack.back().file.ends_with("torch/cuda/__init__.py") ||
+          stack.back().file.ends_with("torch/accelerator/__init__.py"));
+}
+
 // Then all of its next queued calls will line up behind the one that waits.
 bool has_one_thread_and_one_queue(const Job& job, const Rank& rank) {
   std::set<std::uint8_t> queues;
@@ -32,19 +40,46 @@ bool has_one_thread_and_one_queue(const Job& job, const Rank& rank) {
 
 }  // namespace
 
-WaitGraph::WaitGraph(const Job& job) : job_(job) {
+WaitGraph::WaitGraph(const Job& job, Moment moment) : job_(job) {
   auto [at_best, at_worst] = run_device_queues(job);
   queues_ = std::move(at_best);
   for (const auto& [rank, call] : queues_.halted_at) {
     waits_.push_back({Wait::Kind::device, rank, nullptr, call, call->stream, call->sequence, call->time});
   }
+  for (const auto& [rank, call] : queues_.backend_halted_at) {
+    waits_.push_back({Wait::Kind::backend, rank, nullptr, call, call->stream, call->sequence, call->time});
+  }
+  // What was seen says who is late, but not that anyone will stay so.
+  for (const Rank& rank : job.ranks()) devices_.push_back(device_state_of(job, rank, moment));
   for (const Rank& rank : job.ranks()) {
+    add_seen_waits(rank);
     const auto halt = at_worst.halted_at.find(&rank);
     const bool is_in_doubt = halt != at_worst.halted_at.end() && !queues_.halted_at.contains(&rank);
     if (!rank.fate.process_gone) add_thread_waits(rank, is_in_doubt ? halt->second : nullptr);
   }
   for (std::size_t index = 0; index < waits_.size(); ++index)
     waits_by_rank_.emplace(waits_[index].rank->rank, index);
+}
+
+const DeviceState& WaitGraph::device_of(const Rank& rank) const {
+  return devices_[static_cast<std::size_t>(&rank - job_.ranks().data())];
+}
+
+void WaitGraph::add_seen_waits(const Rank& rank) {
+  const std::vector<const Call*>& running = device_of(rank).running;
+  const auto lacks_a_member = [&](const Call* call) {
+    return !awaited_by({.stream = call->stream, .sequence = call->sequence}).empty();
+  };
+  for (auto first = running.begin(); first != running.end();) {
+    // Nothing tells which call of a batch is the unfinished one, unless it lacks a member.
+    const auto end =
+        std::find_if(first + 1, running.end(), [&](auto* call) { return !are_one_batch(**first, *call); });
+    const auto lacking = std::find_if(first, end, lacks_a_member);
+    const Call* call = *(lacking != end ? lacking : first);
+    waits_.push_back({Wait::Kind::seen, &rank, nullptr, call, call->stream, call->sequence,
+                      std::max(call->time, rank.device_reading->moved_at)});
+    first = end;
+  }
 }
 
 void WaitGraph::add_thread_waits(const Rank& rank, const Call* may_halt_device) {
@@ -72,9 +107,13 @@ void WaitGraph::add_thread_waits(const Rank& rank, const Call* may_halt_device) 
     if (const auto& wait = thread.wait) {
       // The call may have been withdrawn since the wait was read.
       if (job_.arrival(rank.rank, wait->stream, wait->sequence) != Arrival::made) continue;
-      waits_.push_back({wait->bounded ? Wait::Kind::implied : Wait::Kind::thread, &rank, &thread,
-                        find_call(rank, wait->stream, wait->sequence), wait->stream, wait->sequence,
-                        wait->since});
+      const Call* call = find_call(rank, wait->stream, wait->sequence);
+      // A launch blocks while the device's queue is full, and then needs no peer in order to return.
+      const bool may_be_launching = call != nullptr && call->state == CallState::entered &&
+                                    call->on_device == OnDevice::not_reached &&
+                                    !is_barrier(call->signature.op);
+      waits_.push_back({wait->bounded || may_be_launching ? Wait::Kind::implied : Wait::Kind::thread, &rank,
+                        &thread, call, wait->stream, wait->sequence, wait->since});
       continue;
     }
     const bool is_asleep = thread.stack != 0 && thread.still_for >= 200ms && rank.threads_complete &&
@@ -103,13 +142,20 @@ std::vector<const Wait*> WaitGraph::waits_of(int rank) const {
   return found;
 }
 
+bool WaitGraph::was_seen_before(const Rank& rank, const Wait& wait) const {
+  const auto& unstarted = device_of(rank).first_unstarted;
+  const auto first = unstarted.find(wait.stream);
+  return first != unstarted.end() && first->second <= wait.sequence;
+}
+
 const Ranks& WaitGraph::awaited_by(const Wait& wait) const {
   const auto [entry, is_new] = awaited_.try_emplace({wait.stream, wait.sequence});
   if (!is_new) return entry->second;
   for (const int member : job_.stream(wait.stream).members) {
     const auto unstarted = queues_.first_unstarted.find({member, wait.stream});
     if (job_.arrival(member, wait.stream, wait.sequence) != Arrival::made ||
-        (unstarted != queues_.first_unstarted.end() && unstarted->second <= wait.sequence)) {
+        (unstarted != queues_.first_unstarted.end() && unstarted->second <= wait.sequence) ||
+        was_seen_before(*job_.rank(member), wait)) {
       entry->second.push_back(member);
     }
   }
@@ -134,15 +180,20 @@ bool WaitGraph::is_stuck_for(const Wait& wait, int member, Question question,
   }
   if (arrival == Arrival::never) return false;
 
-  std::vector<const Wait*> on_device;
-  std::ranges::copy_if(waits, std::back_inserter(on_device),
-                       [](auto* one) { return one->kind == Wait::Kind::device; });
-  const bool device_is_stuck = !on_device.empty() && std::ranges::all_of(on_device, is_hopeless);
-  if (arrival == Arrival::made) return device_is_stuck;
+  const auto all_hopeless = [&](Wait::Kind kind) {
+    return std::ranges::all_of(waits, [&](const Wait* one) { return one->kind != kind || is_hopeless(one); });
+  };
+  if (arrival == Arrival::made) {
+    const auto unstarted = queues_.first_unstarted.find({member, wait.stream});
+    return unstarted != queues_.first_unstarted.end() && unstarted->second <= wait.sequence &&
+           all_hopeless(Wait::Kind::device) && all_hopeless(Wait::Kind::backend);
+  }
+  const bool device_is_stuck = queues_.halted_at.contains(&rank) && all_hopeless(Wait::Kind::device);
   if (!rank.threads_complete) return false;
   if (device_is_stuck && job_.stream(wait.stream).queued && has_one_thread_and_one_queue(job_, rank))
     return true;
   const auto cannot_help = [&](const Thread& thread) {
+    if (device_is_stuck && is_synchronizing_device(job_, thread)) return true;
     return !is_relevant(thread) || std::ranges::any_of(waits, [&](const Wait* one) {
       return one->thread == &thread && is_hopeless(one);
     });
@@ -155,7 +206,7 @@ std::map<const Wait*, int> WaitGraph::hopeless_waits(Question question, Duration
   std::map<const Wait*, int> hopeless;
   for (const Wait& wait : waits_) {
     const bool halted = is_halted(wait.rank->activity);
-    if (wait.kind != Wait::Kind::implied && job_.age(wait.since) >= age && !halted) hopeless[&wait] = -1;
+    if (wait.can_be_proof() && job_.age(wait.since) >= age && !halted) hopeless[&wait] = -1;
   }
   for (std::size_t before = 0; before != hopeless.size();) {
     before = hopeless.size();

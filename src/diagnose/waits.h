@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "diagnose/device_progress.h"
 #include "diagnose/device_queues.h"
 
 namespace lockstep::diagnosis {
@@ -11,6 +12,8 @@ struct Wait {
   enum class Kind : std::uint8_t {
     thread,   ///< The thread is blocked on this very call.
     device,   ///< The device's queue is, whatever the threads do.
+    backend,  ///< A queue of the backend's is, and has later calls behind it. The rank itself may go on.
+    seen,     ///< The device was seen inside this call, which may yet end.
     implied,  ///< It looks that way. Enough for a stall warning, and no proof.
   };
   Kind kind = Kind::thread;
@@ -22,18 +25,23 @@ struct Wait {
   Duration since{};
 
   /// A daemon thread may listen for ever in a healthy job.
-  bool holds_up_rank() const { return thread == nullptr || !thread->daemon; }
+  bool holds_up_rank() const { return kind != Kind::backend && (thread == nullptr || !thread->daemon); }
+  bool can_be_proof() const { return kind != Kind::seen && kind != Kind::implied; }
 };
 
 class WaitGraph {
  public:
-  explicit WaitGraph(const Job& job);
+  explicit WaitGraph(const Job& job, Moment moment = Moment::now);
 
   const std::vector<Wait>& waits() const { return waits_; }
   std::vector<const Wait*> waits_of(int rank) const;
+  const DeviceState& device_of(const Rank& rank) const;
 
   /// The members that have not started the call: they have not made it, or it is queued behind another.
   const Ranks& awaited_by(const Wait& wait) const;
+
+  /// Whether the rank has made the call, and its device was seen not to have started it.
+  bool was_seen_before(const Rank& rank, const Wait& wait) const;
 
   /// Whether the call cannot end without `member`. A broadcast's receiver needs only the root.
   bool needs(const Wait& wait, int member) const;
@@ -50,6 +58,7 @@ class WaitGraph {
  private:
   using CallName = std::pair<StreamId, std::uint64_t>;
 
+  void add_seen_waits(const Rank& rank);
   void add_thread_waits(const Rank& rank, const Call* may_halt_device);
   bool is_stuck_for(const Wait& wait, int member, Question question,
                     const std::map<const Wait*, int>& hopeless) const;
@@ -58,6 +67,7 @@ class WaitGraph {
   std::vector<Wait> waits_;
   std::multimap<int, std::size_t> waits_by_rank_;
   DeviceQueues queues_;
+  std::vector<DeviceState> devices_;  // By the rank's index.
   mutable std::map<CallName, Ranks> awaited_;
 };
 

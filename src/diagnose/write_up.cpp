@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <csignal>
 #include <numeric>
 #include <set>
 #include <span>
@@ -15,6 +16,7 @@
 #include "diagnose/record.h"
 #include "diagnose/sides.h"
 #include "diagnose/timeouts.h"
+#include "diagnose/unchecked.h"
 #include "model/libraries.h"
 
 namespace lockstep::diagnosis {
@@ -24,7 +26,7 @@ constexpr std::size_t kMostParties = 3;
 constexpr std::size_t kMostLanes = 24;
 
 bool is_numbered(const Job& job, const Fault& fault) {
-  return fault.stream && fault.sequence != 0 &&
+  return fault.stream && fault.sequence != 0 && !job.stream(*fault.stream).counts_splits &&
          job.stream(*fault.stream).numbering == Stream::Numbering::known;
 }
 
@@ -186,6 +188,7 @@ void note_effects(const Job& job, const Fault& fault, Finding& finding) {
     const bool follows_garbage = fault.difference != Difference::none && ending.kind == Ending::Kind::failed;
     if (is_cause || (ending.kind != Ending::Kind::echo && !follows_garbage)) continue;
     if (affected.empty() && ending.exception != nullptr) what = ending.exception->type;
+    if (affected.empty() && rank.fate.signal == SIGABRT) what = "SIGABRT";
     affected.push_back(rank.rank);
   }
   if (!affected.empty()) {
@@ -199,13 +202,31 @@ void note_effects(const Job& job, const Fault& fault, Finding& finding) {
   }
 }
 
-void note_what_went_unchecked(const Job& job, Finding& finding) {
-  std::uint64_t unchecked = 0;
-  for (const Rank& rank : job.ranks()) unchecked += rank.unchecked_calls;
-  if (unchecked > 0) {
-    finding.notes.push_back(counted(static_cast<std::int64_t>(unchecked), "call") +
-                            " of this job went unchecked, such as those on side groups");
+// The rank is then one call behind those whose tensors were not empty.
+void note_skipped_call(const Job& job, const Fault& fault, Finding& finding) {
+  if (!fault.stream || !is_out_of_step(fault.verdict)) return;
+  std::map<std::uint64_t, std::pair<Ranks, StackId>> by_sequence;
+  for (const Rank& rank : job.ranks()) {
+    const auto progress = rank.progress.find(*fault.stream);
+    if (progress == rank.progress.end() || !progress->second.skipped) continue;
+    auto& [ranks, stack] = by_sequence[progress->second.skipped->sequence];
+    ranks.push_back(rank.rank);
+    stack = progress->second.skipped->stack;
   }
+  for (const auto& [sequence, skipped] : by_sequence) {
+    if (sequence > fault.sequence || skipped.first.size() == job.stream(*fault.stream).members.size())
+      continue;
+    finding.notes.push_back(fmt::format(
+        "in place of call {}, {} passed an empty tensor at {}. NCCL skips such a call, and the peers do not",
+        number(sequence), name_ranks(skipped.first), job.place(skipped.second)));
+    if (const auto frames = user_frames(job.stack(skipped.second)); !frames.empty())
+      add_location(finding, *frames[0], skipped.first);
+    return;
+  }
+}
+
+void note_what_went_unchecked(const Job& job, Finding& finding) {
+  for (std::string& note : notes_on_unchecked_calls(job)) finding.notes.push_back(std::move(note));
   Ranks unseen;
   for (int rank = 0; rank < job.snapshot().job.world_size; ++rank) {
     if (job.rank(rank) == nullptr && !std::ranges::binary_search(finding.culprits, rank))
@@ -255,8 +276,7 @@ Finding write_up(const Job& job, Fault fault) {
   Ranks unshown;
   StackId previous = 0;
   const auto under = [](const Frame& frame) {
-    return fmt::format("under {}() of {}, at {}:{}", frame.function, library_of(frame.file),
-                       frame.file.substr(frame.file.rfind('/') + 1), frame.line);
+    return fmt::format("under {}() of {}, at {}", frame.function, library_of(frame.file), place_of(frame));
   };
   for (const std::size_t index : order) {
     const Side& side = fault.sides[index];
@@ -287,6 +307,7 @@ Finding write_up(const Job& job, Fault fault) {
     note_what_went_unchecked(job, finding);
   }
   add_locations(job, fault, order, finding);
+  note_skipped_call(job, fault, finding);
   finding.cause = advice.cause;
   finding.advice = std::move(advice.sentences);
   finding.job = job.snapshot().job;

@@ -30,6 +30,7 @@ struct Renumbering {
     std::map<StreamId, Progress> progress;
     for (auto [stream, one] : rank.progress) {
       one.closed_by = stacks[one.closed_by];
+      if (one.skipped) one.skipped->stack = stacks[one.skipped->stack];
       progress[streams[stream]] = one;
     }
     rank.progress = std::move(progress);
@@ -40,6 +41,7 @@ struct Renumbering {
       if (thread.wait) thread.wait->stream = streams[thread.wait->stream];
     }
     for (IgnoredTimeout& ignored : rank.ignored_timeouts) ignored.stack = stacks[ignored.stack];
+    for (UncheckedCalls& calls : rank.unchecked) calls.stack = stacks[calls.stack];
     rank.fate.stack = stacks[rank.fate.stack];
     if (rank.fate.exception) apply(*rank.fate.exception);
   }
@@ -58,6 +60,11 @@ void shift_clock(Snapshot& snapshot, Duration offset) {
       if (thread.wait) thread.wait->since += offset;
     }
     if (rank.left_at) *rank.left_at += offset;
+    if (rank.backend_failure) rank.backend_failure->time += offset;
+    if (rank.device_reading) {
+      rank.device_reading->time += offset;
+      rank.device_reading->moved_at += offset;
+    }
     rank.fate.time += offset;
   }
 }

@@ -44,6 +44,7 @@ struct Pulse {
   std::vector<Digest> digests;
   std::uint64_t status_requests = 0;
   bool has_left = false;  ///< Its monitor is going, and can print nothing more.
+  std::map<Unchecked, std::string> unchecked;
 
   // Filled in by Spoke.
   std::uint64_t beat = 0;

@@ -45,8 +45,8 @@ class SnapshotCheck {
   }
 
   bool operator()(const Call& call) const {
-    const bool makes_group = call.signature.op == Op::new_group && call.sequence == 0;
-    return (is_stream(call.stream) || (call.stream == kNoStream && makes_group)) && is_stack(call.stack) &&
+    const bool is_making = makes_group(call.signature.op) && call.sequence == 0;
+    return (is_stream(call.stream) || (call.stream == kNoStream && is_making)) && is_stack(call.stack) &&
            is_sound(call.signature) && are_ranks(call.group_members) &&
            std::ranges::all_of(call.sends, is_count) && std::ranges::all_of(call.receives, is_count);
   }
@@ -61,15 +61,19 @@ class SnapshotCheck {
   }
 
   bool operator()(const IgnoredTimeout& ignored) const { return is_stack(ignored.stack); }
+  bool operator()(const UncheckedCalls& calls) const { return is_stack(calls.stack); }
 
   bool operator()(const std::pair<const StreamId, Progress>& progress) const {
-    return is_stream(progress.first) && is_stack(progress.second.closed_by);
+    return is_stream(progress.first) && is_stack(progress.second.closed_by) &&
+           (!progress.second.skipped || is_stack(progress.second.skipped->stack));
   }
 
   bool operator()(const Rank& rank) const {
     return are_ranks({rank.rank}, snapshot_.job.world_size) && all(rank.calls) && all(rank.progress) &&
-           all(rank.threads) && all(rank.ignored_timeouts) && is_stack(rank.fate.stack) &&
-           (!rank.fate.exception || (*this)(*rank.fate.exception)) &&
+           all(rank.threads) && all(rank.ignored_timeouts) && all(rank.unchecked) &&
+           is_stack(rank.fate.stack) && (!rank.fate.exception || (*this)(*rank.fate.exception)) &&
+           (!rank.backend_failure || !rank.backend_failure->device_error ||
+            (*this)(*rank.backend_failure->device_error)) &&
            std::ranges::all_of(rank.calls, [&](const Call& call) { return is_counted(rank, call); }) &&
            std::ranges::all_of(rank.progress,
                                [&](const auto& entry) {

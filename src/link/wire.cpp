@@ -27,17 +27,21 @@ void fields(Channel& v, auto& w) {
 }
 void fields(Stream& v, auto& w) {
   w(v.name, v.label, v.backend, v.members, v.queued, v.channel, v.timeout, v.timeout_source, v.timeout_set_at,
-    v.key);
+    v.key, v.has_one_backend_queue, v.counts_splits);
 }
 void fields(Call::Awaited& v, auto& w) {
   w(v.position, v.queue);
 }
 void fields(Call& v, auto& w) {
   w(v.signature, v.stream, v.sequence, v.state, v.stack, v.time, v.running_hash, v.sends, v.receives,
-    v.group_number, v.group_members, v.in_backward, v.handling, v.position, v.queue, v.awaited);
+    v.group_number, v.group_members, v.in_backward, v.handling, v.position, v.queue, v.awaited,
+    v.on_backend_queue, v.replayed, v.batch, v.on_device);
+}
+void fields(Progress::Skipped& v, auto& w) {
+  w(v.sequence, v.stack);
 }
 void fields(Progress& v, auto& w) {
-  w(v.calls, v.unreliable_from, v.closed_at, v.closed_by);
+  w(v.calls, v.unreliable_from, v.closed_at, v.closed_by, v.skipped);
 }
 void fields(Exception& v, auto& w) {
   w(v.type, v.message, v.stack, v.earlier);
@@ -54,10 +58,19 @@ void fields(Fate& v, auto& w) {
 void fields(IgnoredTimeout& v, auto& w) {
   w(v.timeout, v.given_to, v.stack);
 }
+void fields(UncheckedCalls& v, auto& w) {
+  w(v.reason, v.group, v.stack);
+}
+void fields(DeviceReading& v, auto& w) {
+  w(v.time, v.moved_at);
+}
+void fields(BackendFailure& v, auto& w) {
+  w(v.kind, v.time, v.device_error);
+}
 void fields(Rank& v, auto& w) {
   w(v.rank, v.host, v.device, v.pid, v.calls, v.progress, v.forgot_streams, v.untracked_channels,
     v.unchecked_calls, v.threads, v.threads_complete, v.activity, v.data_workers, v.tearing_down, v.left_at,
-    v.fate, v.ignored_timeouts);
+    v.fate, v.ignored_timeouts, v.unchecked, v.device_reading, v.backend_failure);
 }
 void fields(JobInfo& v, auto& w) {
   w(v.name, v.program, v.time, v.world_size, v.versions);
@@ -112,7 +125,7 @@ void fields(Unrest& v, auto& w) {
 }
 void fields(Pulse& v, auto& w) {
   w(v.host, v.ranks, v.guarded_ranks, v.unrest, v.since_call, v.interrupted_for, v.digests, v.status_requests,
-    v.has_left, v.beat, v.answered);
+    v.has_left, v.unchecked, v.beat, v.answered);
 }
 void fields(Request& v, auto& w) {
   w(v.round, v.depth, v.with_source);

@@ -41,6 +41,25 @@ std::vector<const Frame*> frames_of_main_script(const Stack& stack) {
   return frames;
 }
 
+bool is_replay(const Frame& frame) {
+  return frame.function == "replay" && frame.file.ends_with("torch/cuda/graphs.py");
+}
+
+std::vector<const Frame*> user_frames_among(Stack::const_iterator outermost, Stack::const_iterator end) {
+  std::vector<const Frame*> own;
+  std::vector<const Frame*> installed;
+  while (end != outermost) {
+    const Frame& frame = *--end;
+    const std::string_view library = library_of(frame.file);
+    if (library.empty() && !contains(frame.file, "/bin/")) {
+      own.push_back(&frame);
+    } else if (std::find(kWellKnown.begin(), kWellKnown.end(), library) == kWellKnown.end()) {
+      installed.push_back(&frame);
+    }
+  }
+  return own.empty() ? installed : own;
+}
+
 }  // namespace
 
 std::string_view library_of(std::string_view file) {
@@ -71,18 +90,13 @@ std::string_view accelerators_words(const Stack& stack) {
 }
 
 std::vector<const Frame*> user_frames(const Stack& stack) {
-  std::vector<const Frame*> own;
-  std::vector<const Frame*> installed;
-  for (auto frame = stack.rbegin(); frame != stack.rend(); ++frame) {
-    const std::string_view library = library_of(frame->file);
-    if (library.empty() && !contains(frame->file, "/bin/")) {
-      own.push_back(&*frame);
-    } else if (std::find(kWellKnown.begin(), kWellKnown.end(), library) == kWellKnown.end()) {
-      installed.push_back(&*frame);
-    }
-  }
-  if (!own.empty()) return own;
-  return installed.empty() ? frames_of_main_script(stack) : installed;
+  const auto frames = user_frames_among(stack.begin(), std::find_if(stack.begin(), stack.end(), is_replay));
+  return frames.empty() ? frames_of_main_script(stack) : frames;
+}
+
+const Frame* captured_frame(const Stack& stack) {
+  const auto frames = user_frames_among(std::find_if(stack.begin(), stack.end(), is_replay), stack.end());
+  return frames.empty() ? nullptr : frames[0];
 }
 
 }  // namespace lockstep

@@ -23,4 +23,8 @@ std::string_view library_of(std::string_view file);
 /// package too, those are the frames outside the well-known libraries.
 std::vector<const Frame*> user_frames(const Stack& stack);
 
+/// The stack of a call that a CUDA graph replays goes on, past the replay, to the line that was captured.
+/// This is that line, or null; user_frames() stops at the replay.
+const Frame* captured_frame(const Stack& stack);
+
 }  // namespace lockstep

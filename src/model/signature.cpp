@@ -38,6 +38,8 @@ Difference compare_transfer(const Signature& sender, std::int64_t sent, const Si
 }
 
 Difference compare_collectives(const Signature& a, const Signature& b) {
+  // NCCL's split is the same call, whichever function of torch makes it.
+  if (makes_group(a.op) && makes_group(b.op)) return Difference::none;
   if (known_to_differ(a.op, b.op, Op::unknown)) return Difference::op;
   if (a.intent != b.intent) return Difference::intent;
   if (is_barrier(a.op) || a.op == Op::all_to_all) return Difference::none;
@@ -87,10 +89,10 @@ std::uint64_t extend_running_hash(std::uint64_t hash, const Signature& call) {
 }
 
 std::string_view name_of(Op op) {
-  constexpr std::array<std::string_view, 14> kNames = {
-      "a collective", "all_reduce",     "broadcast",  "reduce",  "all_gather",        "gather",
-      "scatter",      "reduce_scatter", "all_to_all", "barrier", "monitored_barrier", "send",
-      "recv",         "new_group"};
+  constexpr std::array<std::string_view, 17> kNames = {
+      "a collective", "all_reduce",     "broadcast",   "reduce",       "all_gather",        "gather",
+      "scatter",      "reduce_scatter", "all_to_all",  "barrier",      "monitored_barrier", "send",
+      "recv",         "new_group",      "split_group", "shrink_group", "reconfigure"};
   const auto index = static_cast<std::size_t>(op);
   return kNames[index < kNames.size() ? index : 0];
 }

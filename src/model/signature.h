@@ -26,6 +26,9 @@ enum class Op : std::uint8_t {
   send,
   recv,
   new_group,
+  split_group,
+  shrink_group,
+  reconfigure,
 };
 
 /// torch's ScalarType, whose numbers are fixed by its serialisation format. Others occur too.
@@ -123,6 +126,10 @@ constexpr bool is_point_to_point(Op op) {
 
 constexpr bool is_barrier(Op op) {
   return op == Op::barrier || op == Op::monitored_barrier;
+}
+
+constexpr bool makes_group(Op op) {
+  return op >= Op::new_group;
 }
 
 constexpr bool is_reduction(Op op) {

@@ -10,6 +10,7 @@
 
 #include "model/code.h"
 #include "model/signature.h"
+#include "model/unchecked.h"
 #include "model/words.h"
 
 namespace lockstep {
@@ -43,6 +44,11 @@ struct Stream {
   TimeoutSource timeout_source = TimeoutSource::torch_default;
   StackId timeout_set_at = 0;
   std::uint64_t key = 0;  ///< What the source of the evidence knows it by.
+  /// Unbatched sends and receives run on the same CUDA stream as the group's collectives. If not, those with
+  /// each peer may have one of their own.
+  bool has_one_backend_queue = false;
+  /// Its calls are the splits of the group's NCCL communicator, in which every member must take part.
+  bool counts_splits = false;
 
   /// A log may not give a call's number. All such calls are then number 1.
   enum class Numbering : std::uint8_t {
@@ -61,6 +67,15 @@ enum class CallState : std::uint8_t {
   held,       ///< It cannot pair, and was kept from the backend.
   withdrawn,  ///< The backend refused it. It does not count, and a snapshot leaves it out.
   failed,     ///< The backend gave up on it.
+};
+
+/// How far the rank's GPU was seen to have come with a call.
+enum class OnDevice : std::uint8_t {
+  unknown,
+  not_reached,  ///< It was still at earlier work.
+  reached,      ///< Nothing tells whether the call has ended.
+  unfinished,
+  finished,
 };
 
 struct Call {
@@ -90,6 +105,11 @@ struct Call {
     std::uint8_t queue = 0;
   };
   std::optional<Awaited> awaited;
+  bool on_backend_queue = false;  ///< It is asynchronous, and runs on a CUDA stream of the backend's.
+  bool replayed = false;          ///< By a CUDA graph.
+  /// The position of the first call that was launched together with it, in a batch or a graph; 0 if none was.
+  std::uint64_t batch = 0;
+  OnDevice on_device = OnDevice::unknown;
 };
 
 /// How far a rank has got on a stream.
@@ -99,6 +119,12 @@ struct Progress {
   std::optional<std::uint64_t> unreliable_from;
   std::optional<Duration> closed_at;
   StackId closed_by = 0;
+  /// The latest call with no elements that the backend skipped, and the number that it would have had.
+  struct Skipped {
+    std::uint64_t sequence = 0;
+    StackId stack = 0;
+  };
+  std::optional<Skipped> skipped;
 };
 
 struct Exception {
@@ -159,6 +185,27 @@ struct IgnoredTimeout {
   StackId stack = 0;
 };
 
+/// The backend's watchdog has given up on a rank's calls. It aborts them next, and as a rule the process.
+struct BackendFailure {
+  /// Numbered as c10d::ErrorType.
+  enum class Kind : std::uint8_t { timeout = 1, error, error_elsewhere };
+  Kind kind = Kind::timeout;
+  Duration time{};
+  std::optional<Exception> device_error;  ///< What the driver then said, if the device itself had failed.
+};
+
+/// When the calls' `on_device` was read. After a BackendFailure it is not read again.
+struct DeviceReading {
+  Duration time{};
+  Duration moved_at{};  ///< When the device last reached or finished a call.
+};
+
+struct UncheckedCalls {
+  Unchecked reason{};
+  std::string group;
+  StackId stack = 0;  ///< Of the first.
+};
+
 /// A line of a log, or what a dump says, as evidence.
 struct Quote {
   std::string file;
@@ -181,6 +228,9 @@ struct Rank {
   std::vector<StreamId>
       untracked_channels;  ///< Groups in which some of its sends or receives have no channel.
   std::uint64_t unchecked_calls = 0;
+  std::vector<UncheckedCalls> unchecked;  ///< One for each reason.
+  std::optional<DeviceReading> device_reading;
+  std::optional<BackendFailure> backend_failure;
 
   std::vector<Thread> threads;
   bool threads_complete = false;          ///< `threads` lists all of them, as they are now.

@@ -10,6 +10,26 @@ std::string text_of(const std::array<char, Size>& field) {
   return {field.begin(), std::ranges::find(field, '\0')};
 }
 
+// The errors of cuda.h after which a context is unusable, in the words that torch prints for them.
+std::optional<Exception> device_error(int answer) {
+  static const std::map<int, std::string_view> kWords = {
+      {214, "uncorrectable ECC error encountered"},
+      {220, "uncorrectable NVLink error detected during the execution"},
+      {226, "Invalid access of peer GPU memory over nvlink or a hardware error"},
+      {700, "an illegal memory access was encountered"},
+      {702, "the launch timed out and was terminated"},
+      {710, "device-side assert triggered"},
+      {714, "hardware stack error"},
+      {715, "an illegal instruction was encountered"},
+      {716, "misaligned address"},
+      {717, "operation not supported on global/shared address space"},
+      {718, "invalid program counter"},
+      {719, "unspecified launch failure"}};
+  const auto found = kWords.find(answer);
+  if (found == kWords.end()) return std::nullopt;
+  return Exception{.message = "CUDA error: " + std::string(found->second)};
+}
+
 }  // namespace
 
 std::optional<StreamId> CallReader::stream_with(board::StreamKey key) const {
@@ -43,7 +63,9 @@ std::optional<StreamId> CallReader::add_stream(const board::Slab& slab, board::S
         .queued = info.queued,
         .timeout = Duration(info.timeout),
         .timeout_source = info.timeout_source,
-        .timeout_set_at = stack_at(slab, info.made_by)};
+        .timeout_set_at = stack_at(slab, info.made_by),
+        .has_one_backend_queue = info.has_one_backend_queue,
+        .counts_splits = info.counts_splits};
     if (!info.judged || stream.members.empty()) return std::nullopt;
   }
   stream.key = key;
@@ -67,6 +89,8 @@ void CallReader::read_slots(const board::Slab& slab, Rank& rank) {
         progress.closed_at = Duration(closed_at);
         progress.closed_by = stack_at(slab, slot.closed_by.load());
       }
+      if (const std::uint64_t at = slot.skipped_at.load())
+        progress.skipped = {at, stack_at(slab, slot.skipped_by.load())};
       const auto id = slot.key.load() == key ? add_stream(slab, key, info) : std::nullopt;
       if (!id) continue;
       rank.progress[*id] = progress;
@@ -81,10 +105,10 @@ std::optional<Call> CallReader::call_from(const board::Slab& slab, const board::
   const board::Record& record = entry.record;
   const auto id = stream_with(record.stream);
   const auto progress = id ? rank.progress.find(*id) : rank.progress.end();
-  const bool makes_group = record.signature.op == Op::new_group;
+  const bool is_making = makes_group(record.signature.op) && record.sequence == 0;
   // A record beyond the count was not published: its rank is writing it, or was killed while it did.
   const bool is_counted = progress != rank.progress.end() && record.sequence <= progress->second.calls;
-  if (entry.status.state == CallState::withdrawn || !(is_counted || makes_group)) return std::nullopt;
+  if (entry.status.state == CallState::withdrawn || !(is_counted || is_making)) return std::nullopt;
 
   Call call{.signature = record.signature,
             .stream = id.value_or(kNoStream),
@@ -97,22 +121,57 @@ std::optional<Call> CallReader::call_from(const board::Slab& slab, const board::
             .handling = record.handling,
             .position = entry.position,
             .queue = record.queue};
+  using Status = board::RecordStatus;
+  call.on_backend_queue = (entry.status.flags & Status::kOnBackendQueue) != 0;
+  call.replayed = (entry.status.flags & Status::kReplayed) != 0;
+  if ((entry.status.flags & Status::kBatched) != 0) call.batch = entry.position - entry.status.batch_before;
+  if (rank.device_reading)
+    call.on_device = board::read_on_device(slab, entry, rank.device_reading->time.count());
   if (entry.status.awaited_after != 0)
     call.awaited = {entry.position + entry.status.awaited_after, entry.status.awaited_queue};
   if (record.signature.op == Op::all_to_all)
     board::read_transfers(slab, record, snapshot_.streams[*id].members.size(), call.sends, call.receives);
-  if (makes_group) {
+  if (is_making) {
+    call.signature.shape = {};
     if (const auto number = static_cast<std::uint32_t>(record.detail >> 32U)) call.group_number = number - 1;
-    call.group_members = board::decode_members(
-        board::read_text(slab, static_cast<board::TextId>(record.detail)), snapshot_.job.world_size);
+    call.group_members = board::read_members(slab, record, snapshot_.job.world_size);
   }
   return call;
+}
+
+void CallReader::read_device_and_notes(const board::Slab& slab, Rank& rank) {
+  const board::DeviceProgress& device = slab.device;
+  if (const std::int64_t at = device.failed_at.load())
+    rank.backend_failure = {device.failure.load(), Duration(at), device_error(device.driver_answer.load())};
+  if (const std::int64_t at = device.seen_at.load())
+    rank.device_reading = {Duration(at), Duration(device.moved_at.load())};
+  rank.unchecked_calls = slab.unchecked.load();
+  for (const auto& [reason, note] : board::read_unchecked_notes(slab))
+    rank.unchecked.push_back({reason, text_of(note->group), stack_at(slab, note->stack)});
+}
+
+// A CPU can be hundreds of calls ahead of a device that has stopped, and what matters is where that stopped.
+std::size_t CallReader::depth_to_device(const board::Slab& slab, std::size_t depth, const Rank& rank) const {
+  constexpr std::size_t kCallsOfAJob = std::size_t{1} << 21U;
+  const auto& reading = rank.device_reading;
+  if (depth == 0 || !reading || reading->time - reading->moved_at < std::chrono::seconds(1)) return depth;
+  const board::Position last = slab.written.load();
+  const std::size_t most = std::min<std::size_t>(
+      {last, board::kRecords, kCallsOfAJob / static_cast<std::size_t>(snapshot_.job.world_size)});
+  for (std::size_t back = most; back > depth; --back) {
+    const auto entry = board::read_entry(slab, last + 1 - back);
+    const OnDevice state =
+        entry ? board::read_on_device(slab, *entry, reading->time.count()) : OnDevice::unknown;
+    if (state == OnDevice::not_reached || state == OnDevice::unfinished) return back;
+  }
+  return depth;
 }
 
 void CallReader::read(const board::Slab& slab, std::size_t depth, Rank& rank) {
   stacks_of_this_slab_.clear();
   read_slots(slab, rank);
-  rank.unchecked_calls = slab.unchecked.load();
+  read_device_and_notes(slab, rank);
+  depth = depth_to_device(slab, depth, rank);
   const board::Position last = slab.written.load();
   for (board::Position position = last - std::min<board::Position>({last, depth, board::kRecords}) + 1;
        position <= last; ++position) {

@@ -12,7 +12,7 @@ class CallReader {
  public:
   CallReader(Snapshot& snapshot, StackTable& stacks) : snapshot_(snapshot), stacks_(stacks) {}
 
-  /// Reads the rank's progress, and its latest `depth` calls.
+  /// Reads the rank's progress, and its latest `depth` calls, or more if its device is further behind.
   void read(const board::Slab& slab, std::size_t depth, Rank& rank);
 
   /// Nothing for a stream that is forgotten, or is not to be judged.
@@ -20,6 +20,8 @@ class CallReader {
 
  private:
   void read_slots(const board::Slab& slab, Rank& rank);
+  void read_device_and_notes(const board::Slab& slab, Rank& rank);
+  std::size_t depth_to_device(const board::Slab& slab, std::size_t depth, const Rank& rank) const;
   std::optional<StreamId> add_stream(const board::Slab& slab, board::StreamKey key,
                                      const board::StreamInfo& info);
   std::optional<Call> call_from(const board::Slab& slab, const board::Entry& entry, const Rank& rank);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "board/reader.h"
 #include "os/clock.h"
 
 namespace lockstep::monitor {
@@ -44,7 +45,7 @@ Ending::Ending(const Diagnosis& diagnosis, const Settings& settings, Observer& o
   if (!diagnosis.release) return;
 
   for (const int number : diagnosis.release->ranks) {
-    released_ = true;
+    released_ = diagnosis.release->key;
     const auto seat = observer.seats().find(number);
     if (seat == observer.seats().end()) continue;
     board::Slab& slab = *seat->second.slab;
@@ -77,11 +78,30 @@ void Ending::signal_all(int signal) {
   }
 }
 
+bool Ending::has_release_failed() const {
+  const auto is_in_barrier = [&](const board::ThreadCell& cell) {
+    const auto mark = board::read_wait(cell);
+    return mark && mark->since != 0 && mark->stream == released_;
+  };
+  const auto is_present = [](const auto& entry) { return entry.second.is_present(); };
+  return std::ranges::any_of(observer_.seats(), is_present) &&
+         std::ranges::all_of(observer_.seats(), [&](const auto& entry) {
+           return !is_present(entry) || std::ranges::any_of(entry.second.slab->threads, is_in_barrier);
+         });
+}
+
 void Ending::advance() {
   const Duration now = os::now();
   if (terminated_at_) {
     if (now - *terminated_at_ >= settings_.grace) signal_all(SIGKILL);
     return;
+  }
+  // NCCL's abort can hang, and the watchdog's at the timeout would then hang too.
+  if (released_ && now - began_at_ >= settings_.grace && has_release_failed()) {
+    voice_.say(
+        fmt::format("the backend has not let go of the barrier within --grace ({}), so the job is ended",
+                    name_duration(settings_.grace)));
+    deadline_ = now;
   }
   // Ending one rank makes a launcher end them all, so wait until none has anything left to do.
   if (!leaves_ranks_alone_ && scene_.is_judge() && now >= next_survey_at_) {

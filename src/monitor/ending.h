@@ -14,11 +14,14 @@ class Ending {
   Ending(const Diagnosis& diagnosis, const Settings& settings, Observer& observer, Scene& scene,
          Voice& voice);
 
+  /// Stands in for a diagnosis where the user has asked for the end.
+  static Diagnosis at_once() { return {.stalled_for = Duration::max()}; }
+
   /// Call often, after Scene::update.
   void advance();
 
   /// The ranks did not end by themselves alone.
-  bool has_intervened() const { return terminated_at_.has_value() || released_; }
+  bool has_intervened() const { return terminated_at_.has_value() || released_.has_value(); }
 
  private:
   /// The ranks that may still be doing something of value, such as a save, and whether any others are stuck.
@@ -28,6 +31,8 @@ class Ending {
   };
   Survey survey();
   void signal_all(int signal);
+  /// Whether all ranks here are still inside the barrier from which they were to be released.
+  bool has_release_failed() const;
 
   const Settings& settings_;
   Observer& observer_;
@@ -38,7 +43,7 @@ class Ending {
   Duration next_survey_at_;
   std::optional<Duration> deadline_;  // For SIGTERM, whatever the ranks are doing.
   bool leaves_ranks_alone_;
-  bool released_ = false;
+  std::optional<board::StreamKey> released_;
   bool has_explained_delay_ = false;
   int surveys_with_all_stuck_ = 0;
   std::optional<Duration> terminated_at_;

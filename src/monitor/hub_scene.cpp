@@ -173,6 +173,12 @@ bool HubScene::has_called_since(Duration time) const {
          });
 }
 
+std::map<Unchecked, std::string> HubScene::unchecked() const {
+  std::map<Unchecked, std::string> all = Scene::unchecked();
+  for (const Host& host : hosts_) all.insert(host.pulse.unchecked.begin(), host.pulse.unchecked.end());
+  return all;
+}
+
 bool HubScene::share(link::Announcement& announcement) {
   announcement.speaker = plan_.host;
   announcement.speakers_host = bulletin_.host;

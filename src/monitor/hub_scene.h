@@ -17,6 +17,7 @@ class HubScene : public LinkedScene {
   Snapshot look(Depth depth) override;
   void note_all_clear() override;
   bool has_called_since(Duration time) const override;
+  std::map<Unchecked, std::string> unchecked() const override;
   bool share(link::Announcement& announcement) override;
   void order_end() override { bulletin_.ends_ranks = true; }
   bool is_over() override;

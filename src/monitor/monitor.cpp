@@ -45,6 +45,7 @@ Monitor::Monitor(board::Board& board, int starter)
       settings_(settings_from_environment(complaints_)),
       voice_(starter),
       files_(settings_),
+      unchecked_watch_(voice_, settings_.required),
       observer_(board, is_single_host(board.world_size())),
       situation_{.stall_threshold = settings_.stall_threshold()} {
   board.roster().stall_warning = settings_.stall_warning.count();
@@ -162,6 +163,12 @@ void Monitor::act_on(const link::Announcement& announcement, bool is_speaker) {
   if (settings_.ends_job) ending_.emplace(diagnosis, settings_, observer_, *scene_, voice_);
 }
 
+void Monitor::tell_of_unchecked_calls(bool is_last) {
+  if (situation_.has_reported || !unchecked_watch_.update(*scene_, is_last)) return;
+  situation_.has_reported = true;
+  ending_.emplace(Ending::at_once(), settings_, observer_, *scene_, voice_);
+}
+
 void Monitor::conclude() {
   if (!situation_.has_reported) look(true);
   const Snapshot snapshot = scene_->look(Scene::Depth::fates);
@@ -219,11 +226,13 @@ void Monitor::run(int (*take_signal)()) {
     if (voice_.heard_interruption()) note_interruption();
     if (ending_) ending_->advance();
     if (!situation_.has_reported && scene_->is_judge() && scene_->is_look_due()) look(false);
+    tell_of_unchecked_calls(false);
     hand_over_stderr();
     if (!scene_->is_over()) observer_.wait(scene_->is_hurried() ? kTick / 5 : kTick);
   }
   if (voice_.heard_interruption() || take_signal() != 0) note_interruption();
   if (scene_->is_judge()) conclude();
+  tell_of_unchecked_calls(true);
   scene_->close();
   board_.set(board::Roster::kStoodDown);
   board_.remove_file();

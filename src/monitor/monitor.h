@@ -7,6 +7,7 @@
 #include "monitor/freeze_watch.h"
 #include "monitor/report_files.h"
 #include "monitor/scene.h"
+#include "monitor/unchecked_watch.h"
 
 namespace lockstep::monitor {
 
@@ -30,6 +31,7 @@ class Monitor {
   void announce(link::Announcement announcement);
   void act_on(const link::Announcement& announcement, bool is_speaker);
   void note_interruption();
+  void tell_of_unchecked_calls(bool is_last);
   void conclude();
   void hand_over_stderr();
 
@@ -38,6 +40,7 @@ class Monitor {
   Settings settings_;
   Voice voice_;
   ReportFiles files_;
+  UncheckedWatch unchecked_watch_;
   Observer observer_;
   Scene::Situation situation_;
   std::unique_ptr<Scene> scene_;

@@ -68,6 +68,11 @@ void Observer::update() {
     }
   }
   for (auto& [rank, seat] : seats_) {
+    for (const auto& [reason, note] : board::read_unchecked_notes(*seat.slab)) {
+      if (unchecked_.contains(reason)) continue;
+      const std::string group(note->group.begin(), std::ranges::find(note->group, '\0'));
+      unchecked_[reason] = describe(reason, rank, group, board::read_stack(*seat.slab, note->stack));
+    }
     if (!seat.is_present()) continue;
     if (seat.slab->lingers.load()) seat.process.take_as_ended();
     seat.process.check_alive(oom_);
@@ -100,8 +105,11 @@ bool Observer::Seat::may_be_waiting() const {
     const auto mark = board::read_wait(cell);
     return mark && mark->since != 0;
   };
-  // DDP waits out of sight.
+  // DDP waits out of sight, and so does a device.
   const auto last = board::read_entry(*slab, written);
+  const OnDevice state =
+      last ? board::read_on_device(*slab, *last, slab->device.seen_at.load()) : OnDevice::unknown;
+  if (state == OnDevice::not_reached || state == OnDevice::unfinished) return true;
   return std::ranges::any_of(slab->threads, is_waiting) || (last && last->record.in_backward);
 }
 

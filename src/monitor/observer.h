@@ -54,6 +54,9 @@ class Observer {
 
   const std::map<int, Seat>& seats() const { return seats_; }
 
+  /// For each reason why calls go unchecked here, a sentence about the first rank that was seen to have it.
+  const std::map<Unchecked, std::string>& unchecked() const { return unchecked_; }
+
  private:
   void add_threads(Seat& seat, Snapshot& snapshot, StackTable& stacks, Rank& rank, std::vector<int>& ids);
 
@@ -63,6 +66,7 @@ class Observer {
   std::uint32_t arrivals_ = 0;
   Duration asked_at_{};
   std::map<int, Seat> seats_;
+  std::map<Unchecked, std::string> unchecked_;
 };
 
 }  // namespace lockstep::monitor

@@ -21,6 +21,11 @@ bool has_open_calls(const Snapshot& snapshot) {
       return true;
     if (!rank.calls.empty() && rank.calls.back().in_backward && snapshot.now - rank.calls.back().time > 2s)
       return true;
+    const auto is_open_on_device = [&](const Call& call) {
+      return (call.on_device == OnDevice::not_reached || call.on_device == OnDevice::unfinished) &&
+             snapshot.now - call.time > 1500ms;
+    };
+    if (std::ranges::any_of(rank.calls, is_open_on_device)) return true;
     for (const auto& [stream, progress] : rank.progress) {
       auto& [calls, holders] = calls_and_holders.try_emplace(stream, progress.calls, 0).first->second;
       if (calls != progress.calls) return true;

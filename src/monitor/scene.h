@@ -53,6 +53,8 @@ class Scene {
   /// The latest look showed no fault.
   virtual void note_all_clear() {}
   virtual bool has_called_since(Duration time) const;
+  /// As Observer::unchecked, for all ranks that this monitor hears of.
+  virtual std::map<Unchecked, std::string> unchecked() const { return observer_.unchecked(); }
 
   /// Passes it on, and returns whether this host is the one to print it in full.
   virtual bool share(link::Announcement& /*announcement*/) { return true; }

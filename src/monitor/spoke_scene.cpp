@@ -36,6 +36,7 @@ void SpokeScene::beat(bool has_left) {
   pulse_.digests = digests_.take(observer_);
   pulse_.status_requests = status_requests;
   pulse_.has_left = has_left;
+  pulse_.unchecked = observer_.unchecked();
   spoke_.publish(pulse_, is_urgent);
 }
 

@@ -111,6 +111,10 @@ void Voice::retract() {
   for (RunLine& run : runs_) tell(run, {.event = Message::Event::retracted});
 }
 
+void Voice::refuse() {
+  for (RunLine& run : runs_) tell(run, {.event = Message::Event::refused});
+}
+
 void Voice::ask_for_time() {
   for (RunLine& run : runs_) tell(run, {.event = Message::Event::busy});
 }

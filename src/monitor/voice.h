@@ -29,6 +29,8 @@ class Voice {
   void announce(const Finding& finding, const std::string& ending, bool out_of_step,
                 Length length = Length::full);
   void retract();
+  /// Under --require: the job is being stopped because it is not fully guarded.
+  void refuse();
 
   /// The ranks have ended, and `lockstep run` should wait for a verdict from another host.
   void ask_for_time();

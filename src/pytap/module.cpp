@@ -115,6 +115,18 @@ bool read_backends(PyObject* dictionary, std::map<std::string, std::string>& bac
   return true;
 }
 
+Op making_op_named(std::string_view name) {
+  for (const Op op : {Op::split_group, Op::shrink_group, Op::reconfigure}) {
+    if (name == name_of(op)) return op;
+  }
+  return Op::new_group;
+}
+
+PyObject* knows_backend(PyObject* /*module*/, PyObject* name) {
+  const char* text = PyUnicode_AsUTF8(name);
+  return text == nullptr ? nullptr : PyBool_FromLong(tap::knows_backend(text));
+}
+
 PyObject* begin_group(PyObject* /*module*/, PyObject* arguments) {
   const char* name = nullptr;
   const char* label = nullptr;
@@ -123,13 +135,15 @@ PyObject* begin_group(PyObject* /*module*/, PyObject* arguments) {
   PyObject* backends = nullptr;
   double timeout = 0;
   unsigned char source = 0;
-  if (PyArg_ParseTuple(arguments, "ssKO!O!db", &name, &label, &occurrence, &PyList_Type, &members,
+  const char* made_by = nullptr;
+  if (PyArg_ParseTuple(arguments, "sssKO!O!db", &made_by, &name, &label, &occurrence, &PyList_Type, &members,
                        &PyDict_Type, &backends, &timeout, &source) == 0) {
     return nullptr;
   }
   return with_world([&](World& world) -> PyObject* {
     tap::GroupSpec spec{.name = name,
                         .label = label,
+                        .made_by = making_op_named(made_by),
                         .occurrence = occurrence,
                         .timeout = from_seconds(timeout),
                         .timeout_source = static_cast<Stream::TimeoutSource>(source)};
@@ -142,9 +156,10 @@ PyObject* begin_group(PyObject* /*module*/, PyObject* arguments) {
 PyObject* finish_group(PyObject* /*module*/, PyObject* arguments) {
   unsigned long long making = 0;
   unsigned long long group = 0;
-  if (PyArg_ParseTuple(arguments, "KK", &making, &group) == 0) return nullptr;
+  int has_one_backend_queue = 0;
+  if (PyArg_ParseTuple(arguments, "KKp", &making, &group, &has_one_backend_queue) == 0) return nullptr;
   return with_world([&](World& world) {
-    world.finish_group(making, group);
+    world.finish_group(making, group, has_one_backend_queue != 0);
     Py_RETURN_NONE;
   });
 }
@@ -168,9 +183,41 @@ PyObject* close_groups(PyObject* /*module*/, PyObject* arguments) {
   });
 }
 
-PyObject* set_rehearsing(PyObject* /*module*/, PyObject* flag) {
+PyObject* begin_split(PyObject* /*module*/, PyObject* arguments) {
+  unsigned long long parent = 0;
+  const char* made_by = nullptr;
+  if (PyArg_ParseTuple(arguments, "Ks", &parent, &made_by) == 0) return nullptr;
   return with_world([&](World& world) {
-    world.set_rehearsing(flag == Py_True);
+    world.begin_split(parent, making_op_named(made_by));
+    Py_RETURN_NONE;
+  });
+}
+
+PyObject* end_split(PyObject* /*module*/, PyObject* arguments) {
+  unsigned long long parent = 0;
+  int failed = 0;
+  if (PyArg_ParseTuple(arguments, "Kp", &parent, &failed) == 0) return nullptr;
+  return with_world([&](World& world) {
+    world.end_split(parent, failed != 0);
+    Py_RETURN_NONE;
+  });
+}
+
+PyObject* lose_track_of_members(PyObject* /*module*/, PyObject* arguments) {
+  unsigned long long group = 0;
+  if (PyArg_ParseTuple(arguments, "K", &group) == 0) return nullptr;
+  return with_world([&](World& world) {
+    world.give_up_on(group, Unchecked::unknown_members);
+    Py_RETURN_NONE;
+  });
+}
+
+PyObject* note_backend_error(PyObject* /*module*/, PyObject* arguments) {
+  unsigned long long group = 0;
+  unsigned char kind = 0;
+  if (PyArg_ParseTuple(arguments, "Kb", &group, &kind) == 0) return nullptr;
+  return with_world([&](World& world) {
+    world.note_backend_failure(group, BackendFailure::Kind{kind});
     Py_RETURN_NONE;
   });
 }
@@ -232,6 +279,11 @@ auto functions = std::to_array<PyMethodDef>({
     {"stand_down", stand_down, METH_NOARGS, nullptr},
     {"begin_group", begin_group, METH_VARARGS, nullptr},
     {"finish_group", finish_group, METH_VARARGS, nullptr},
+    {"begin_split", begin_split, METH_VARARGS, nullptr},
+    {"end_split", end_split, METH_VARARGS, nullptr},
+    {"lose_track_of_members", lose_track_of_members, METH_VARARGS, nullptr},
+    {"note_backend_error", note_backend_error, METH_VARARGS, nullptr},
+    {"knows_backend", knows_backend, METH_O, nullptr},
     {"set_timeout", set_timeout, METH_VARARGS, nullptr},
     {"close_groups", close_groups, METH_VARARGS, nullptr},
     {"write_page", write_page, METH_VARARGS, nullptr},
@@ -243,7 +295,11 @@ auto functions = std::to_array<PyMethodDef>({
     {"watch_backward", watch_backward, METH_O, nullptr},
     {"watch_batch_start", watch_batch_start, METH_O, nullptr},
     {"watch_batch_end", watch_batch_end, METH_O, nullptr},
-    {"set_rehearsing", set_rehearsing, METH_O, nullptr},
+    {"watch_capture_begin", watch_capture_begin, METH_O, nullptr},
+    {"watch_capture_end", watch_capture_end, METH_O, nullptr},
+    {"watch_replay", watch_replay, METH_O, nullptr},
+    {"watch_estimate_start", watch_estimate_start, METH_O, nullptr},
+    {"watch_estimate_end", watch_estimate_end, METH_O, nullptr},
     {},
 });
 

@@ -14,12 +14,21 @@ tap::Handle native_address(PyObject* object) {
   return *reinterpret_cast<const tap::Handle*>(object + 1);
 }
 
+template <typename Work>
+void without_gil(Work work) {
+  PyThreadState* thread = PyEval_SaveThread();
+  work();
+  PyEval_RestoreThread(thread);
+}
+
 PyObject* watched_wait(PyObject* original, PyObject* const* arguments, Py_ssize_t count, PyObject* keywords) {
   const auto world = count > 0 ? tap::current_world() : nullptr;
   if (!world) return PyObject_Vectorcall(original, arguments, count, keywords);
   const tap::Handle work = native_address(arguments[0]);
-  world->begin_wait(work, count > 1 || keywords != nullptr);
+  const auto batch = world->begin_wait(work, count > 1 || keywords != nullptr);
+  if (batch) without_gil([&] { world->mark_batch(*batch, board::Stage::unfinished); });
   PyObject* result = PyObject_Vectorcall(original, arguments, count, keywords);
+  if (batch) without_gil([&] { world->mark_batch(*batch, board::Stage::finished); });
   const bool failed = result == nullptr && PyErr_ExceptionMatches(PyExc_RuntimeError) != 0;
   if (!world->end_wait(work, failed)) return result;
   PyErr_Clear();
@@ -54,6 +63,66 @@ PyObject* watched_batch_end(PyObject* original, PyObject* const* arguments, Py_s
   return work;
 }
 
+tap::Handle graph_in(PyObject* const* arguments, Py_ssize_t count) {
+  return count > 0 ? reinterpret_cast<tap::Handle>(arguments[0]) : 0;
+}
+
+PyObject* watched_capture_begin(PyObject* original, PyObject* const* arguments, Py_ssize_t count,
+                                PyObject* keywords) {
+  PyObject* result = PyObject_Vectorcall(original, arguments, count, keywords);
+  if (const auto world = result != nullptr ? tap::current_world() : nullptr)
+    world->begin_capture(graph_in(arguments, count), {.type = tap::Device::kCuda});
+  return result;
+}
+
+PyObject* watched_capture_end(PyObject* original, PyObject* const* arguments, Py_ssize_t count,
+                              PyObject* keywords) {
+  if (const auto world = tap::current_world()) world->end_capture(graph_in(arguments, count));
+  return PyObject_Vectorcall(original, arguments, count, keywords);
+}
+
+void raise_dist_error(const char* text) {
+  PyObject* module = PyImport_ImportModule("torch.distributed");
+  PyObject* type = module != nullptr ? PyObject_GetAttrString(module, "DistError") : nullptr;
+  if (type != nullptr) PyErr_SetString(type, text);
+  Py_XDECREF(type);
+  Py_XDECREF(module);
+}
+
+PyObject* watched_replay(PyObject* original, PyObject* const* arguments, Py_ssize_t count,
+                         PyObject* keywords) {
+  const auto world = tap::current_world();
+  const tap::Handle graph = graph_in(arguments, count);
+  if (!world || !world->has_captured_calls(graph))
+    return PyObject_Vectorcall(original, arguments, count, keywords);
+  // A call may be held, and the monitor then asks for stacks, which takes the GIL.
+  PyObject* result = nullptr;
+  PyThreadState* thread = PyEval_SaveThread();
+  try {
+    world->replay(graph, [&] {
+      PyEval_RestoreThread(thread);
+      result = PyObject_Vectorcall(original, arguments, count, keywords);
+      thread = PyEval_SaveThread();
+      return result != nullptr;
+    });
+  } catch (const std::exception& refusal) {
+    PyEval_RestoreThread(thread);
+    Py_XDECREF(result);
+    raise_dist_error(refusal.what());
+    return nullptr;
+  }
+  PyEval_RestoreThread(thread);
+  return result;
+}
+
+template <bool Starts>
+PyObject* watched_estimate(PyObject* original, PyObject* const* arguments, Py_ssize_t count,
+                           PyObject* keywords) {
+  PyObject* result = PyObject_Vectorcall(original, arguments, count, keywords);
+  tap::World::set_estimating(Starts && result != nullptr);
+  return result;
+}
+
 template <auto Function>
 PyObject* function_around(PyObject* original, const char* name) {
   static PyMethodDef definition = {name,
@@ -84,6 +153,26 @@ PyObject* watch_batch_start(PyObject* /*module*/, PyObject* original) {
 
 PyObject* watch_batch_end(PyObject* /*module*/, PyObject* original) {
   return as_method(function_around<watched_batch_end>(original, "_end_coalescing"));
+}
+
+PyObject* watch_capture_begin(PyObject* /*module*/, PyObject* original) {
+  return as_method(function_around<watched_capture_begin>(original, "capture_begin"));
+}
+
+PyObject* watch_capture_end(PyObject* /*module*/, PyObject* original) {
+  return as_method(function_around<watched_capture_end>(original, "capture_end"));
+}
+
+PyObject* watch_replay(PyObject* /*module*/, PyObject* original) {
+  return as_method(function_around<watched_replay>(original, "replay"));
+}
+
+PyObject* watch_estimate_start(PyObject* /*module*/, PyObject* original) {
+  return as_method(function_around<watched_estimate<true>>(original, "_start_time_estimate"));
+}
+
+PyObject* watch_estimate_end(PyObject* /*module*/, PyObject* original) {
+  return as_method(function_around<watched_estimate<false>>(original, "_end_time_estimate"));
 }
 
 }  // namespace lockstep::pytap

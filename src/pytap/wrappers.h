@@ -10,5 +10,10 @@ PyObject* watch_wait(PyObject* module, PyObject* original);
 PyObject* watch_backward(PyObject* module, PyObject* original);
 PyObject* watch_batch_start(PyObject* module, PyObject* original);
 PyObject* watch_batch_end(PyObject* module, PyObject* original);
+PyObject* watch_capture_begin(PyObject* module, PyObject* original);
+PyObject* watch_capture_end(PyObject* module, PyObject* original);
+PyObject* watch_replay(PyObject* module, PyObject* original);
+PyObject* watch_estimate_start(PyObject* module, PyObject* original);
+PyObject* watch_estimate_end(PyObject* module, PyObject* original);
 
 }  // namespace lockstep::pytap

@@ -18,10 +18,14 @@ struct World::StreamState {
   std::uint64_t running_hash = 0;
   /// Once a call has been refused, the peers still wait in theirs, and would take the next payload.
   std::string refusal;
+  /// Why its calls go unchecked from some number on, if they do.
+  Unchecked why_unchecked = Unchecked::after_failed_call;
 };
 
 struct World::Group {
   std::shared_ptr<const Ranks> members;
+  std::string label;
+  std::shared_ptr<StreamState> splits;                ///< Null until the first.
   std::vector<std::shared_ptr<StreamState>> streams;  ///< One for each backend.
   std::map<std::string, std::shared_ptr<StreamState>, std::less<>> stream_by_device;
   /// By the collectives' key, sender, receiver and tag.

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <numeric>
 #include <torch/csrc/distributed/c10d/Types.hpp>
+#include <torch/csrc/distributed/c10d/Work.hpp>
 
 #include "model/hash.h"
 #include "tap/process_state.h"
@@ -242,10 +243,41 @@ void describe_call(const OpLayout& layout, const c10::IValue* arguments, CallSpe
 }
 
 // Whether the backend tried the call, rather than refuse its arguments. monitored_barrier communicates before
-// it returns, and Gloo starts a send or recv at once, on a connection that may be closed.
+// it returns, Gloo starts a send or recv at once, on a connection that may be closed, and nccl2 throws plain
+// exceptions once its communicator has failed.
 bool has_failed(Op op, const std::exception& error) {
+  const std::string_view text = error.what();
   return op == Op::monitored_barrier || dynamic_cast<const c10::DistError*>(&error) != nullptr ||
-         std::string_view(error.what()).find("gloo/transport/") != std::string_view::npos;
+         contains(typeid(error).name(), "NCCLException") || contains(text, "gloo/transport/") ||
+         contains(text, "NCCL operation timed out") || contains(text, "NCCL communicator was aborted");
+}
+
+// The future of a Work's result, unlike the Work, holds no tensor. A template, as it came with torch 2.6.
+template <typename Work>
+bool ask_for_result(Work& work, DeviceMarks::Token token) {
+  if constexpr (requires { work.getFutureResult(); }) {
+    work.getFutureResult()->addCallback([token](c10::ivalue::Future& future) {
+      const std::int64_t result = future.hasValue() ? future.constValue().toInt() : 0;
+      DeviceMarks::note_result(token, result == 0   ? std::nullopt
+                                      : result == 1 ? std::optional(BackendFailure::Kind::timeout)
+                                                    : std::optional(BackendFailure::Kind::error));
+    });
+    return true;
+  }
+  return false;
+}
+
+// The watchdog's word costs no CUDA call, and is the only one to be had for an asynchronous call.
+bool follow_to_its_end(World& world, const CallSpec& call, const World::Ticket& ticket, const void* work) {
+  try {
+    auto* target =
+        const_cast<c10::intrusive_ptr_target*>(static_cast<const c10::intrusive_ptr_target*>(work));
+    const auto token = target != nullptr ? world.token_for_result(ticket) : std::nullopt;
+    if (token && ask_for_result(*static_cast<c10d::Work*>(target), *token)) return true;
+  } catch (const std::exception&) {
+    // Not every kind of Work has such a future.
+  }
+  return call.synchronous && world.mark_end(ticket);
 }
 
 class Kernel final : public c10::OperatorKernel {
@@ -270,7 +302,8 @@ class Kernel final : public c10::OperatorKernel {
       throw;
     }
     const void* work = layout_.returns_work ? object_in(stack->back()) : nullptr;
-    world->leave(call, ticket, CallState::sent, reinterpret_cast<Handle>(work));
+    const bool is_end_marked = ticket.marked_on && follow_to_its_end(*world, call, ticket, work);
+    world->leave(call, ticket, CallState::sent, reinterpret_cast<Handle>(work), is_end_marked);
   }
 
  private:
@@ -282,7 +315,7 @@ class Kernel final : public c10::OperatorKernel {
       C10_THROW_ERROR(DistError, refusal.what());
     } catch (const std::exception&) {
       // Our own failure is no reason for the job's.
-      world.give_up_on(call.group);
+      world.give_up_on(call.group, Unchecked::own_failure);
       return {};
     }
   }
@@ -299,7 +332,7 @@ class BlindKernel final : public c10::OperatorKernel {
     if (const std::shared_ptr<World> world = current_world()) {
       const c10::IValue& group =
           (*stack)[stack->size() - layout_.arguments + static_cast<std::size_t>(layout_.group)];
-      world->give_up_on(reinterpret_cast<Handle>(object_in(group)));
+      world->give_up_on(reinterpret_cast<Handle>(object_in(group)), Unchecked::unknown_op);
     }
     op.redispatchBoxed(
         keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect), stack);

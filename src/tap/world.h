@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -15,16 +16,12 @@
 #include "board/board.h"
 #include "board/lookout.h"
 #include "board/writer.h"
+#include "tap/device_marks.h"
 
 namespace lockstep::tap {
 
 /// The address of a ProcessGroup or a Work. Never followed, and never keeps its object alive.
 using Handle = std::uintptr_t;
-
-struct Device {
-  std::int8_t type = 0;
-  std::int8_t index = -1;
-};
 
 struct Caller {
   board::FrameId stack = 0;
@@ -45,12 +42,16 @@ class Host {
 struct GroupSpec {
   std::string name;
   std::string label;
+  Op made_by = Op::new_group;
   std::uint64_t occurrence = 0;  ///< How many earlier groups had this name.
   Ranks members;
   std::map<std::string, std::string> backend_by_device;
   Duration timeout{};
   Stream::TimeoutSource timeout_source = Stream::TimeoutSource::torch_default;
 };
+
+/// Whether the tap knows how this backend pairs calls, and waits for them.
+bool knows_backend(std::string_view name);
 
 struct CallSpec {
   Handle group = 0;
@@ -66,6 +67,16 @@ struct CallSpec {
   /// Of an all_to_all: elements by member, or empty and `received` in all if they are even.
   std::vector<std::int64_t> sends, receives;
   std::int64_t received = 0;
+  /// Of a call that a CUDA graph replays: where it was captured.
+  std::optional<board::FrameId> captured_at;
+
+  /// NCCL drops these without a word to the peers. Its other calls are made of sends and receives, which pair
+  /// even when they are empty. Gloo counts them all.
+  bool is_skipped_by_nccl() const {
+    const Op op = signature.op;
+    return signature.count == 0 && !signature.sparse && !malformed &&
+           (is_reduction(op) || op == Op::broadcast || op == Op::all_gather);
+  }
 };
 
 /// Thrown in place of a call that cannot pair.
@@ -86,6 +97,8 @@ class World {
     board::Record record;
     std::uint64_t hash_before = 0;
     bool disputed = false;
+    /// The stream on which the device has marked the call's start, if its end is to be marked too.
+    std::optional<CudaStream> marked_on;
   };
 
   /// Takes a seat on the board, or throws. Unless it `holds`, enter() never waits or throws OutOfStep.
@@ -95,28 +108,51 @@ class World {
   /// Records that this thread is making a group, of which the rank need not be a member. Pass the
   /// result to finish_group, with the new group, or 0 if there is none.
   std::uint64_t begin_group(const GroupSpec& spec);
-  void finish_group(std::uint64_t making, Handle group);
+  void finish_group(std::uint64_t making, Handle group, bool has_one_backend_queue = false);
+  /// Within those two: the rank takes part in a split of `parent`'s NCCL communicator.
+  void begin_split(Handle parent, Op op);
+  void end_split(Handle parent, bool failed);
   void set_timeout(Handle group, Duration timeout);
-  /// Stops judging a group on which a call could not be recorded.
-  void give_up_on(Handle group);
+  /// Stops judging a group, and leaves a note for the monitor to warn of.
+  void give_up_on(Handle group, Unchecked reason);
+  void note_backend_failure(Handle group, BackendFailure::Kind kind);
   /// Of one group, or of all if it is 0.
   void close_groups(Handle group);
 
   /// Publishes the call and looks at the peers'. If they disagree, it waits for the report and throws.
   Ticket enter(const CallSpec& call);
-  /// `state` is sent, withdrawn or failed.
-  void leave(const CallSpec& call, const Ticket& ticket, CallState state, Handle work);
+  /// Two ways to learn when a call that is `marked_on` a stream has ended: from the backend's watchdog, if it
+  /// has one, or, for a synchronous call, from the device.
+  std::optional<DeviceMarks::Token> token_for_result(const Ticket& ticket) const;
+  bool mark_end(const Ticket& ticket);
+  /// `state` is sent, withdrawn or failed. `is_end_marked` is for a call that is `marked_on` a stream.
+  void leave(const CallSpec& call, const Ticket& ticket, CallState state, Handle work,
+             bool is_end_marked = false);
 
-  /// While a graph is captured or a time estimated, calls are not sent, and a replay sends them unseen. So
-  /// a group that is called meanwhile cannot be counted any more.
-  void set_rehearsing(bool is_rehearsing) { is_rehearsing_.store(is_rehearsing); }
+  /// Around the capture of a graph. Its calls are kept, and counted only when it is replayed.
+  void begin_capture(Handle graph, Device device);
+  void end_capture(Handle graph);
+  bool has_captured_calls(Handle graph);
+  /// Enters all of the graph's calls, as enter() does, and leaves them after `launch`, which returns whether
+  /// it succeeded.
+  void replay(Handle graph, const std::function<bool()>& launch_graph);
+
+  /// While NCCL estimates their time, this thread's calls are not sent.
+  static void set_estimating(bool is_estimating);
 
   /// Calls that are coalesced have no Work of their own, but one for them all.
   void begin_batch(Handle group);
   void end_batch(Handle group, Handle work);
 
-  /// Around Work::wait. end_wait returns true if the monitor has released the rank from this call.
-  void begin_wait(Handle work, bool bounded);
+  /// Around Work::wait. end_wait returns true if the monitor has released the rank from this call. A batch
+  /// tells of its end only through the stream that waits for it: mark one as unfinished before the wait, and
+  /// as finished after it.
+  struct Batch {
+    Device device;
+    board::Position first = 0;
+  };
+  std::optional<Batch> begin_wait(Handle work, bool bounded);
+  void mark_batch(const Batch& batch, board::Stage stage);
   bool end_wait(Handle work, bool failed);
 
   /// The group whose barrier the monitor has asked this rank to abandon, or 0.
@@ -140,10 +176,27 @@ class World {
     Device device;
     bool queued = false;
     bool barrier = false;
+    bool awaits_marks = false;  ///< A batch that has not been waited for.
     std::vector<board::Position> rest_of_batch;
   };
 
-  std::shared_ptr<StreamState> stream_for(const CallSpec& call, Group& group);
+  /// Where a call stands among those that are launched with it.
+  struct Launch {
+    board::Position first = 0;  ///< 0 if it is the first itself.
+    bool is_batch = false;
+  };
+
+  Ticket record(const CallSpec& call, const std::optional<CudaStream>& on, Launch& launch);
+  board::RecordStatus status_on_queue(const CallSpec& call, bool can_mark, Launch& launch);
+  void mark_start(Ticket& ticket, const CudaStream& on, board::Stage stage);
+  bool is_sent(const CallSpec& call, Group& group, StreamState& collectives,
+               const std::optional<CudaStream>& on);
+  bool keep_if_captured(const CallSpec& call, Group& group, const std::optional<CudaStream>& on);
+  void give_up_on(Group& group, Unchecked reason);
+  void note_unchecked(Unchecked reason, std::string_view group);
+  std::shared_ptr<StreamState> open_stream(board::StreamKey key, const board::StreamInfo& info,
+                                           const Group& group);
+  std::shared_ptr<StreamState> collectives_for(const CallSpec& call, Group& group);
   std::shared_ptr<StreamState> channel_for(const CallSpec& call, Group& group, StreamState& collectives);
   bool describe_exchange(const CallSpec& call, std::size_t size, board::Record& record);
   void hold(Ticket& ticket, std::unique_lock<std::mutex>& lock,
@@ -166,7 +219,13 @@ class World {
   Device device_;
   std::unordered_map<Handle, WorkNote> batches_;  // The open ones, by group.
   std::atomic<std::uint64_t> recorded_calls_ = 0;
-  std::atomic<bool> is_rehearsing_ = false;
+  std::unordered_map<Handle, std::vector<CallSpec>> graphs_;  // Only those that have calls.
+  std::map<Handle, std::uint64_t> open_captures_;             // With CUDA's id, or 0 if that is unknown.
+  std::map<std::pair<board::FrameId, board::FrameId>, board::FrameId> replay_stacks_;
+
+  // These need no lock.
+  DeviceMarks marks_;
+  std::atomic<bool> has_watchdogs_ = true;
 };
 
 }  // namespace lockstep::tap

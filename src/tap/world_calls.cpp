@@ -1,5 +1,6 @@
 // World: the path that every call takes.
 #include <thread>
+#include <utility>
 
 #include "board/clearance.h"
 #include "os/clock.h"
@@ -13,6 +14,8 @@ using namespace std::chrono_literals;
 
 // The monitor waits up to 5 s for the other members, and then needs a moment to report.
 constexpr Duration kLongestHold = 10s;
+
+thread_local bool is_estimating_time = false;
 
 std::string explain_refusal(int rank, const board::Record& mine, const board::Dispute& dispute,
                             const std::string& group) {
@@ -32,19 +35,60 @@ std::string explain_refusal(int rank, const board::Record& mine, const board::Di
 
 }  // namespace
 
+void World::set_estimating(bool is_estimating) {
+  is_estimating_time = is_estimating;
+}
+
 World::Ticket World::enter(const CallSpec& call) {
-  Ticket ticket;
-  if (is_rehearsing_.load(std::memory_order_relaxed)) {
-    give_up_on(call.group);
-    return ticket;
+  const auto on = CudaStream::current(call.device);
+  Launch launch;
+  Ticket ticket = record(call, on, launch);
+  // A batch has no result of its own to tell of its end, so until it is waited for it is only reached.
+  if (on && launch.first == 0)
+    mark_start(ticket, *on, launch.is_batch ? board::Stage::reached : board::Stage::unfinished);
+  return ticket;
+}
+
+void World::mark_start(Ticket& ticket, const CudaStream& on, board::Stage stage) {
+  if (!ticket.stream || !ticket.stream->queued) return;
+  if (!marks_.write(on, ticket.position, stage)) {
+    const std::lock_guard lock(mutex_);
+    writer_.set_flag(ticket.position, board::RecordStatus::kStartMarked, false);
+  } else if (stage == board::Stage::unfinished) {
+    ticket.marked_on = on;
   }
+}
+
+std::optional<DeviceMarks::Token> World::token_for_result(const Ticket& ticket) const {
+  return has_watchdogs_.load() ? std::optional(marks_.token_for(ticket.position)) : std::nullopt;
+}
+
+bool World::mark_end(const Ticket& ticket) {
+  return marks_.write(*ticket.marked_on, ticket.position, board::Stage::finished);
+}
+
+bool World::is_sent(const CallSpec& call, Group& group, StreamState& collectives,
+                    const std::optional<CudaStream>& on) {
+  if (!collectives.queued) return true;
+  if (is_estimating_time || keep_if_captured(call, group, on)) return false;
+  if (collectives.backend == "xccl" || !call.is_skipped_by_nccl()) return true;
+  collectives.slot->skipped_by.store(host_->caller(writer_).stack);
+  collectives.slot->skipped_at.store(collectives.slot->calls.load() + 1);
+  return false;
+}
+
+World::Ticket World::record(const CallSpec& call, const std::optional<CudaStream>& on, Launch& launch) {
+  Ticket ticket;
   std::unique_lock lock(mutex_);
   const auto found = groups_.find(call.group);
   const Signature& signature = call.signature;
   if (found != groups_.end() && signature.root >= kNoRoot &&
       signature.root < std::ssize(*found->second->members)) {
-    ticket.stream = stream_for(call, *found->second);
+    ticket.stream = collectives_for(call, *found->second);
   }
+  if (ticket.stream && !is_sent(call, *found->second, *ticket.stream, on)) return {};
+  if (ticket.stream && is_point_to_point(signature.op))
+    ticket.stream = channel_for(call, *found->second, *ticket.stream);
   if (!ticket.stream) {
     slab().unchecked.fetch_add(1, std::memory_order_relaxed);
     return ticket;
@@ -66,6 +110,11 @@ World::Ticket World::enter(const CallSpec& call) {
   if (signature.root != kNoRoot) record.signature.root = members[static_cast<std::size_t>(signature.root)];
   record.time = os::now().count();
   record.stack = caller.stack;
+  if (call.captured_at) {
+    const auto [joined, is_new] = replay_stacks_.try_emplace({caller.stack, *call.captured_at});
+    if (is_new) joined->second = writer_.join_stacks(caller.stack, *call.captured_at);
+    record.stack = joined->second;
+  }
   record.handling = caller.handling;
   record.in_backward = caller.in_backward;
   record.received = call.received;
@@ -81,12 +130,18 @@ World::Ticket World::enter(const CallSpec& call) {
     stream.running_hash = record.running_hash = extend_running_hash(stream.running_hash, record.signature);
   }
 
-  ticket.position = writer_.publish(*stream.slot, record);
+  ticket.position =
+      writer_.publish(*stream.slot, record,
+                      stream.queued ? status_on_queue(call, on.has_value(), launch) : board::RecordStatus{});
   recorded_calls_.store(recorded_calls() + 1, std::memory_order_relaxed);
   device_ = call.device;
   mark_wait(stream.key, record.sequence, Duration(record.time), signature.op == Op::monitored_barrier);
 
-  if (!stream.judged || !stream.slot->is_reliable_at(record.sequence)) return ticket;
+  if (!stream.judged || !stream.slot->is_reliable_at(record.sequence)) {
+    if (stream.backend != "fake")
+      note_unchecked(stream.judged ? stream.why_unchecked : Unchecked::unknown_backend, stream.label);
+    return ticket;
+  }
   if (const auto dispute = stream.lookout.look(record)) {
     ticket.disputed = true;
     if (holds_ && !malformed && !dispute->refused_alike) hold(ticket, lock, std::nullopt);
@@ -96,6 +151,22 @@ World::Ticket World::enter(const CallSpec& call) {
     if (clearance.objection) hold(ticket, lock, clearance.objection);
   }
   return ticket;
+}
+
+board::RecordStatus World::status_on_queue(const CallSpec& call, bool can_mark, Launch& launch) {
+  using Status = board::RecordStatus;
+  if (const auto batch = batches_.find(call.group); batch != batches_.end() && !call.captured_at)
+    launch = {batch->second.position, true};
+  // A batch that is longer than the ring has lost its first call.
+  const board::Position back = launch.first == 0 ? 0 : slab().written.load() + 1 - launch.first;
+  Status status{.batch_before = static_cast<std::uint16_t>(std::min<board::Position>(back, board::kRecords))};
+  if (launch.is_batch) status.flags |= Status::kBatched;
+  if (call.captured_at) status.flags |= Status::kReplayed;
+  if (!call.synchronous) status.flags |= Status::kOnBackendQueue;
+  // Set beforehand, for the thread may block in writing the mark, or in the call.
+  if (can_mark && launch.first == 0) status.flags |= Status::kStartMarked;
+  if (call.synchronous || launch.is_batch) status.flags |= Status::kEndMarked;
+  return status;
 }
 
 bool World::describe_exchange(const CallSpec& call, std::size_t size, board::Record& record) {
@@ -142,7 +213,8 @@ void World::hold(Ticket& ticket, std::unique_lock<std::mutex>& lock,
   writer_.set_state(ticket.position, CallState::entered);
 }
 
-void World::leave(const CallSpec& call, const Ticket& ticket, CallState state, Handle work) {
+void World::leave(const CallSpec& call, const Ticket& ticket, CallState state, Handle work,
+                  bool is_end_marked) {
   const std::lock_guard lock(mutex_);
   if (work != 0) note_for(work) = {};
   if (!ticket.stream) return;
@@ -155,17 +227,21 @@ void World::leave(const CallSpec& call, const Ticket& ticket, CallState state, H
     return;
   }
   writer_.set_state(ticket.position, state);
+  if (ticket.marked_on && state == CallState::sent)
+    writer_.set_flag(ticket.position, board::RecordStatus::kEndMarked, is_end_marked);
   if (ticket.disputed && stream.lookout.look(ticket.record)) slab().disputes.fetch_add(1);
   // A script that survives a failed call may rightly be at another number than its peers.
   if (state == CallState::failed) stream.slot->distrust_from(ticket.record.sequence + 1);
   if (stream.queued && call.synchronous) writer_.set_awaited(ticket.position, ticket.record.queue);
   WorkNote note{work,        stream.key,    ticket.record.sequence,       ticket.position,
                 call.device, stream.queued, is_barrier(call.signature.op)};
-  if (const auto batch = batches_.find(call.group); batch != batches_.end() && stream.queued) {
+  if (const auto batch = batches_.find(call.group);
+      batch != batches_.end() && stream.queued && !call.captured_at) {
     if (batch->second.queued) {
       batch->second.rest_of_batch.push_back(ticket.position);
     } else {
       batch->second = note;
+      batch->second.awaits_marks = true;
     }
   }
   if (work != 0) note_for(work) = std::move(note);
@@ -189,16 +265,22 @@ World::WorkNote& World::note_for(Handle work) {
   return works_[(work >> 4U) * 0x9e3779b97f4a7c15U >> 54U];
 }
 
-void World::begin_wait(Handle work, bool bounded) {
+std::optional<World::Batch> World::begin_wait(Handle work, bool bounded) {
   const std::lock_guard lock(mutex_);
-  const WorkNote& note = note_for(work);
-  if (note.work != work) return;
+  WorkNote& note = note_for(work);
+  if (note.work != work) return std::nullopt;
   if (note.queued) {
     const std::uint8_t queue = host_->current_queue(note.device);
     writer_.set_awaited(note.position, queue);
     for (const board::Position position : note.rest_of_batch) writer_.set_awaited(position, queue);
   }
   mark_wait(note.stream, note.sequence, os::now(), bounded);
+  return std::exchange(note.awaits_marks, false) ? std::optional(Batch{note.device, note.position})
+                                                 : std::nullopt;
+}
+
+void World::mark_batch(const Batch& batch, board::Stage stage) {
+  if (const auto on = CudaStream::current(batch.device)) marks_.write(*on, batch.first, stage);
 }
 
 bool World::end_wait(Handle work, bool failed) {

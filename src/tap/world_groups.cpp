@@ -3,6 +3,7 @@
 
 #include "model/hash.h"
 #include "os/clock.h"
+#include "os/environment.h"
 #include "tap/group.h"
 
 namespace lockstep::tap {
@@ -16,8 +17,18 @@ void copy_text(std::array<char, Size>& field, std::string_view text) {
   std::copy_n(text.begin(), std::min(text.size(), Size - 1), field.begin());
 }
 
+// Ranks that are no members must leave room for the stacks, however many groups they are told of.
+constexpr std::size_t kTextForOthersGroups = board::kTextBytes / 4;
+
 bool is_queued(std::string_view backend) {
-  return backend.find("nccl") != std::string_view::npos || backend == "xccl";
+  return backend == "nccl" || backend == "nccl2" || backend == "nccl-lazy" || backend == "nccl-legacy" ||
+         backend == "xccl";
+}
+
+// torch reads these as it makes a group, and then starts no watchdog for it.
+bool is_blocking_wait_asked_for() {
+  const std::string value = os::variable("TORCH_NCCL_BLOCKING_WAIT") + os::variable("NCCL_BLOCKING_WAIT");
+  return value.find_first_of("1yYtT") != std::string::npos;
 }
 
 board::StreamKey as_key(std::uint64_t hash) {
@@ -26,22 +37,43 @@ board::StreamKey as_key(std::uint64_t hash) {
 
 }  // namespace
 
+bool knows_backend(std::string_view name) {
+  return name == "gloo" || name == "fake" || is_queued(name);
+}
+
 World::World(const std::string& board_path, int world_size, int rank, bool holds, std::unique_ptr<Host> host)
     : board_(board_path, world_size),
       writer_(board_.take_seat(rank)),
       rank_(rank),
       holds_(holds),
-      host_(std::move(host)) {}
+      host_(std::move(host)),
+      marks_(slab().device) {}
 
 World::~World() = default;
+
+std::shared_ptr<World::StreamState> World::open_stream(board::StreamKey key, const board::StreamInfo& info,
+                                                       const Group& group) {
+  board::Slot* slot = info.members == 0 ? nullptr : writer_.open_slot(key, info);
+  if (slot == nullptr) {
+    slab().forgot_streams.store(1);
+    note_unchecked(Unchecked::too_many_groups, group.label);
+  }
+  return std::make_shared<StreamState>(
+      StreamState{key, slot, board::Lookout(board_, rank_, key, group.members, info.queued),
+                  info.backend.data(), group.label, info.queued, info.judged});
+}
 
 std::uint64_t World::begin_group(const GroupSpec& spec) {
   const std::lock_guard lock(mutex_);
   const std::string members = board::encode_members(spec.members);
   const Caller caller = host_->caller(writer_);
   const Duration now = os::now();
+  const bool is_member = std::find(spec.members.begin(), spec.members.end(), rank_) != spec.members.end();
+  const auto inlined = board::inline_members(members);
+  const bool needs_text =
+      is_member || (inlined == decltype(inlined){} && slab().text_used.load() < kTextForOthersGroups);
 
-  board::StreamInfo info{.members = writer_.intern_text(members),
+  board::StreamInfo info{.members = needs_text ? writer_.intern_text(members) : 0,
                          .timeout = spec.timeout.count(),
                          .made_by = caller.stack,
                          .timeout_source = spec.timeout_source};
@@ -49,11 +81,10 @@ std::uint64_t World::begin_group(const GroupSpec& spec) {
   copy_text(info.label, spec.label);
 
   auto group = std::make_unique<Group>();
-  group->members = std::make_shared<const Ranks>(spec.members);
-  const bool is_member = std::find(spec.members.begin(), spec.members.end(), rank_) != spec.members.end();
-  if (is_member && info.members == 0) slab().forgot_streams.store(1);
+  group->members = std::make_shared<const Ranks>(is_member ? spec.members : Ranks());
+  group->label = spec.label;
   for (const auto& entry : spec.backend_by_device) {
-    if (!is_member || info.members == 0) break;
+    if (!is_member) break;
     const std::string& backend = entry.second;
     auto stream = std::find_if(group->streams.begin(), group->streams.end(),
                                [&](const auto& made) { return made->backend == backend; });
@@ -62,12 +93,8 @@ std::uint64_t World::begin_group(const GroupSpec& spec) {
       info.backend = {};
       copy_text(info.backend, backend);
       info.queued = is_queued(backend);
-      info.judged = backend != "fake";
-      stream =
-          group->streams.insert(stream, std::make_shared<StreamState>(StreamState{
-                                            key, writer_.open_slot(key, info),
-                                            board::Lookout(board_, rank_, key, group->members, info.queued),
-                                            backend, spec.label, info.queued, info.judged}));
+      info.judged = knows_backend(backend) && backend != "fake";
+      stream = group->streams.insert(stream, open_stream(key, info, *group));
     }
     group->stream_by_device[entry.first] = *stream;
   }
@@ -77,29 +104,68 @@ std::uint64_t World::begin_group(const GroupSpec& spec) {
       spec.name.size() < 10 && spec.name.find_first_not_of("0123456789") == std::string::npos;
   const std::uint64_t number = numbered && !spec.name.empty() ? std::stoul(spec.name) + 1 : 0;
   const board::StreamKey key = group->streams.empty() ? 0 : group->streams.front()->key;
-  const board::Position position = writer_.note({.signature = {.op = Op::new_group},
-                                                 .stream = key,
-                                                 .time = now.count(),
-                                                 .detail = number << 32U | info.members,
-                                                 .stack = caller.stack,
-                                                 .handling = caller.handling});
-  writer_.set_state(position, CallState::sent);
-  if (key != 0) mark_wait(key, 0, now);
+  writer_.note({.signature = {.op = spec.made_by, .shape = inlined},
+                .stream = key,
+                .time = now.count(),
+                .detail = number << 32U | info.members,
+                .stack = caller.stack,
+                .handling = caller.handling},
+               {.state = CallState::sent});
+  // A job that reconfigures expects that to fail now and then, and tries again.
+  if (key != 0) mark_wait(key, 0, now, spec.made_by == Op::reconfigure);
   groups_in_making_[++groups_begun_] = std::move(group);
   return groups_begun_;
 }
 
-void World::finish_group(std::uint64_t making, Handle group) {
+void World::finish_group(std::uint64_t making, Handle group, bool has_one_backend_queue) {
   const std::lock_guard lock(mutex_);
   mark_wait(0, 0, {});
   auto made = groups_in_making_.extract(making);
   if (made.empty()) return;
   // torch may hand back a group that it had already.
-  if (group == 0 || groups_.contains(group)) {
-    close(*made.mapped(), os::now(), 0);
-  } else {
-    groups_[group] = std::move(made.mapped());
+  if (group == 0 || groups_.contains(group)) return close(*made.mapped(), os::now(), 0);
+  for (const auto& stream : made.mapped()->streams) {
+    if (stream->slot == nullptr || !stream->queued) continue;
+    board::StreamInfo info = stream->slot->info.load();
+    info.has_one_backend_queue = has_one_backend_queue;
+    stream->slot->info.store(info);
+    marks_.forget_failure();
+    if (is_blocking_wait_asked_for()) has_watchdogs_.store(false);
   }
+  groups_[group] = std::move(made.mapped());
+}
+
+// Counted apart from the collectives: a split blocks the CPU, and has no place in the device's order.
+void World::begin_split(Handle parent, Op op) {
+  const std::lock_guard lock(mutex_);
+  const auto found = groups_.find(parent);
+  if (found == groups_.end()) return;
+  Group& group = *found->second;
+  const auto nccl = std::find_if(group.streams.begin(), group.streams.end(), [](const auto& stream) {
+    return stream->queued && stream->slot != nullptr;
+  });
+  if (nccl == group.streams.end()) return;
+  if (!group.splits) {
+    board::StreamInfo info = (*nccl)->slot->info.load();
+    info.queued = false;
+    info.counts_splits = true;
+    group.splits = open_stream(as_key(mix_text((*nccl)->key, "splits")), info, group);
+  }
+  if (group.splits->slot == nullptr) return;
+  const Caller caller = host_->caller(writer_);
+  board::Record record{
+      .signature = {.op = op}, .time = os::now().count(), .stack = caller.stack, .handling = caller.handling};
+  writer_.publish(*group.splits->slot, record, {.state = CallState::sent});
+  mark_wait(record.stream, record.sequence, Duration(record.time));
+}
+
+void World::end_split(Handle parent, bool failed) {
+  const std::lock_guard lock(mutex_);
+  mark_wait(0, 0, {});
+  const auto found = groups_.find(parent);
+  if (!failed || found == groups_.end() || !found->second->splits) return;
+  // The error may have come before NCCL was called, or after.
+  if (board::Slot* slot = found->second->splits->slot) slot->distrust_from(slot->calls.load() + 1);
 }
 
 void World::set_timeout(Handle group, Duration timeout) {
@@ -117,18 +183,35 @@ void World::set_timeout(Handle group, Duration timeout) {
   }
 }
 
-void World::give_up_on(Handle group) {
-  const std::lock_guard lock(mutex_);
-  slab().unchecked.fetch_add(1);
-  const auto found = groups_.find(group);
-  if (found == groups_.end()) return;
-  const auto give_up = [](const StreamState& stream) {
+void World::note_unchecked(Unchecked reason, std::string_view group) {
+  board::UncheckedNote& note = slab().unchecked_notes[static_cast<std::size_t>(reason)];
+  if (note.is_written.load(std::memory_order_relaxed)) return;
+  note.stack = host_->caller(writer_).stack;
+  copy_text(note.group, group);
+  note.is_written.store(true);
+}
+
+void World::give_up_on(Group& group, Unchecked reason) {
+  note_unchecked(reason, group.label);
+  const auto give_up = [&](StreamState& stream) {
     if (stream.slot == nullptr) return;
+    stream.why_unchecked = reason;
     stream.slot->distrust_from(stream.slot->calls.load() + 1);
     stream.slot->channels_untracked.store(true);
   };
-  for (const auto& channel : found->second->channels) give_up(*channel.second);
-  for (const auto& stream : found->second->streams) give_up(*stream);
+  for (const auto& channel : group.channels) give_up(*channel.second);
+  for (const auto& stream : group.streams) give_up(*stream);
+}
+
+void World::give_up_on(Handle group, Unchecked reason) {
+  const std::lock_guard lock(mutex_);
+  slab().unchecked.fetch_add(1);
+  if (const auto found = groups_.find(group); found != groups_.end()) give_up_on(*found->second, reason);
+}
+
+void World::note_backend_failure(Handle group, BackendFailure::Kind kind) {
+  const std::lock_guard lock(mutex_);
+  if (groups_.contains(group)) marks_.note_failure(kind);
 }
 
 void World::close(Group& group, Duration time, board::FrameId stack) {
@@ -137,7 +220,9 @@ void World::close(Group& group, Duration time, board::FrameId stack) {
   };
   for (const auto& channel : group.channels) close_stream(*channel.second);
   for (const auto& stream : group.streams) close_stream(*stream);
+  if (group.splits) close_stream(*group.splits);
   open_channels_ -= group.channels.size();
+  if (!group.streams.empty()) marks_.expect_errors_up_to(slab().written.load());
 }
 
 void World::close_groups(Handle group) {
@@ -154,29 +239,31 @@ void World::close_groups(Handle group) {
   }
 }
 
-std::shared_ptr<World::StreamState> World::stream_for(const CallSpec& call, Group& group) {
+std::shared_ptr<World::StreamState> World::collectives_for(const CallSpec& call, Group& group) {
   const std::shared_ptr<StreamState>* stream = group.streams.data();
   if (group.streams.size() != 1) {
     const auto found = group.stream_by_device.find(host_->type_name(call.device));
     if (found == group.stream_by_device.end()) return nullptr;
     stream = &found->second;
   }
-  if ((*stream)->slot == nullptr) return nullptr;
-  return is_point_to_point(call.signature.op) ? channel_for(call, group, **stream) : *stream;
+  return (*stream)->slot == nullptr ? nullptr : *stream;
 }
 
 std::shared_ptr<World::StreamState> World::channel_for(const CallSpec& call, Group& group,
                                                        StreamState& collectives) {
-  const auto untrack = [&] {
+  const auto untrack = [&](Unchecked reason) {
+    note_unchecked(reason, group.label);
     collectives.slot->channels_untracked.store(true);
     return nullptr;
   };
   if (call.signature.root == kNoRoot) {
     // Nobody knows whose message this receive will take.
     for (const auto& [key, channel] : group.channels) {
-      if (std::get<2>(key) == rank_) channel->slot->distrust_from(channel->slot->calls.load() + 1);
+      if (std::get<2>(key) != rank_) continue;
+      channel->why_unchecked = Unchecked::any_source;
+      channel->slot->distrust_from(channel->slot->calls.load() + 1);
     }
-    return untrack();
+    return untrack(Unchecked::any_source);
   }
   const int peer = (*group.members)[static_cast<std::size_t>(call.signature.root)];
   if (peer == rank_) return nullptr;
@@ -189,15 +276,14 @@ std::shared_ptr<World::StreamState> World::channel_for(const CallSpec& call, Gro
   if (const auto found = group.channels.find(name); found != group.channels.end()) return found->second;
 
   // A channel must be counted from its first call or not at all.
-  if (open_channels_ == kMostChannels || collectives.slot->channels_untracked.load()) {
-    return untrack();
-  }
+  if (collectives.slot->channels_untracked.load()) return nullptr;
+  if (open_channels_ == kMostChannels) return untrack(Unchecked::too_many_channels);
   std::uint64_t hash = info.group;
   for (const int part : {info.sender, info.receiver, info.tag})
     hash = mix(hash, static_cast<std::uint64_t>(part));
   const board::StreamKey key = as_key(hash);
   board::Slot* slot = writer_.open_slot(key, info);
-  if (slot == nullptr) return untrack();
+  if (slot == nullptr) return untrack(Unchecked::too_many_groups);
   ++open_channels_;
   const auto ends = std::make_shared<const Ranks>(Ranks{info.sender, info.receiver});
   return group.channels[name] = std::make_shared<StreamState>(

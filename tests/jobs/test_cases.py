@@ -1,10 +1,8 @@
-"""Every script of tests/cases, under the guard. With --nccl, on GPUs."""
-
-import importlib.metadata
+"""Every script of tests/cases, under the guard, on Gloo."""
 
 import pytest
 
-from harness import cases, forkrun, guarded, nccl
+from harness import TORCH, cases, forkrun, guarded
 
 # These spend most of their time on imports. The faulty ones also run in test_causes.py.
 SLOW = {
@@ -36,17 +34,10 @@ def case(script):
 
 
 @pytest.fixture
-def program(script, case, lab, request):
-    """The script, for the backend under test."""
-    if not request.config.getoption("--nccl"):
-        if "fully_shard" in script.read_text() and importlib.metadata.version("torch").startswith("2.6."):
-            pytest.skip("torch 2.6 cannot run FSDP2 on the CPU")
-        return script
-    import torch
-
-    if reason := nccl.obstacle(script, case, torch.cuda.device_count()):
-        pytest.skip(reason)
-    return nccl.move(script, case, lab.folder)
+def program(script):
+    if "fully_shard" in script.read_text() and TORCH == (2, 6):
+        pytest.skip("torch 2.6 cannot run FSDP2 on the CPU")
+    return script
 
 
 @each("healthy")
@@ -56,9 +47,16 @@ def test_a_healthy_job_is_left_alone(lab, program, case):
     assert "finished" in result.stdout
 
 
+@each("groups")
+def test_a_group_made_in_another_way_is_guarded(lab, program, case):
+    if TORCH < (2, 16):
+        pytest.skip("Gloo cannot split or reconfigure on older releases")
+    cases.check(
+        lab.run(guarded(forkrun(program, ranks=case["ranks"]), *cases.options_for(case))), program, case
+    )
+
+
 @each("faulty")
 def test_a_faulty_job_is_diagnosed(lab, program, case):
-    verdicts = case["verdict"] if isinstance(case["verdict"], list) else [case["verdict"]]
-    options = ["--stall-limit", "8"] if "stalled" in verdicts else []
-    result = lab.run(guarded(forkrun(program, ranks=case["ranks"]), *options))
-    result.assert_finding(*verdicts, culprits=case["culprits"], marked_in=program)
+    result = lab.run(guarded(forkrun(program, ranks=case["ranks"]), *cases.options_for(case)))
+    result.assert_finding(*cases.verdicts_of(case), culprits=case["culprits"], marked_in=program)

@@ -1,4 +1,4 @@
-"""The job that `make demo` shows."""
+"""The jobs that `make demo` and `make demo-nccl` show."""
 
 import pytest
 
@@ -22,3 +22,11 @@ def test_unguarded_the_broken_job_hangs_until_its_timeout(lab):
     assert result.status != 0
     assert "Timed out waiting 6000ms" in result.stderr
     assert "epoch 1:" in result.stdout and "epoch 2:" not in result.stdout
+
+
+@pytest.mark.slow
+def test_the_demo_on_nccl_says_what_it_ran_on(lab):
+    result = lab.run([PYTHON, DEMO / "run.py", "--nccl"], env={"CUDA_VISIBLE_DEVICES": ""})
+    assert (result.status, result.headlines) == (0, ["mismatch", "mismatch"])
+    assert "on the stand-in for CUDA and NCCL" in result.stdout
+    assert result.stdout.count("finished") == 1

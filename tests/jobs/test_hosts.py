@@ -2,7 +2,6 @@
 
 import json
 
-import nccl_like
 import pytest
 
 from harness import LOCKSTEP, guarded
@@ -79,16 +78,28 @@ def on_serving_host(lab, job):
 
 
 SERVING = BUSY_PAUSE + 'serving = int(Path("../serving").read_text())\n'
-backends = pytest.mark.parametrize("env", [dict, nccl_like.environment], ids=["gloo", "nccl_like"])
+
+
+@pytest.fixture(params=["gloo", "nccl"])
+def on_three_hosts(request, lab, nccl, make_hosts, spread):
+    """Returns the script with that body, and its job."""
+
+    def start(body):
+        hosts = make_hosts(3, own_folders=True)
+        if request.param == "gloo":
+            script = lab.script(body)
+            return script, spread(hosts, script)
+        script = nccl.script('torch.set_default_device("cuda")\n' + body)
+        return script, spread(hosts, script, env=nccl.environment(), cold=True)
+
+    return start
 
 
 @slow
-@backends
-def test_a_rank_that_finishes_first_on_the_serving_host_is_missed(lab, make_hosts, spread, env):
-    script = lab.script(
+def test_a_rank_that_finishes_first_on_the_serving_host_is_missed(lab, on_three_hosts):
+    script, job = on_three_hosts(
         SERVING + "if rank != serving:\n time.sleep(4)\n dist.all_reduce(go)  # <- here\n say(go.item())"
     )
-    job = spread(make_hosts(3, own_folders=True), script, env=env())
     serving = on_serving_host(lab, job)
     outcome = job.finish()
     for index, result in enumerate(outcome):
@@ -99,9 +110,8 @@ def test_a_rank_that_finishes_first_on_the_serving_host_is_missed(lab, make_host
 
 
 @slow
-@backends
-def test_the_others_stay_guarded_after_the_serving_host_has_finished(lab, make_hosts, spread, env):
-    script = lab.script(
+def test_the_others_stay_guarded_after_the_serving_host_has_finished(lab, on_three_hosts):
+    script, job = on_three_hosts(
         SERVING
         + """
 others = dist.new_group([other for other in range(3) if other != serving])
@@ -113,7 +123,6 @@ if rank != serving:
     dist.barrier(others)
 """
     )
-    job = spread(make_hosts(3, own_folders=True), script, env=env())
     serving = on_serving_host(lab, job)
     for index, result in enumerate(job.finish()):
         if index != serving:

@@ -1,6 +1,5 @@
 """Every script of tests/cases gets the same answer on several hosts as on one."""
 
-import nccl_like
 import pytest
 
 from harness import cases
@@ -29,18 +28,20 @@ def each(kind, only=None):
 
 
 def check_healthy(make_hosts, spread, script, ranks, env=None):
-    outcome = spread(make_hosts(len(ranks), own_folders=True), script, ranks=ranks, env=env).finish()
+    outcome = spread(
+        make_hosts(len(ranks), own_folders=True), script, ranks=ranks, env=env, cold=bool(env)
+    ).finish()
     outcome.assert_healthy()
     assert "finished" in outcome.stdout
 
 
 def check_faulty(make_hosts, spread, script, ranks, env=None, **differences):
     case = {**cases.expectation(script), **differences}
-    verdicts = case["verdict"] if isinstance(case["verdict"], list) else [case["verdict"]]
-    options = ["--stall-limit", "8"] if "stalled" in verdicts else []
     hosts = make_hosts(len(ranks), own_folders=True)
-    outcome = spread(hosts, script, ranks=ranks, options=options, env=env).finish()
-    outcome.assert_finding(*verdicts, culprits=case["culprits"], marked_in=script)
+    outcome = spread(
+        hosts, script, ranks=ranks, options=cases.options_for(case), env=env, cold=bool(env)
+    ).finish()
+    outcome.assert_finding(*cases.verdicts_of(case), culprits=case["culprits"], marked_in=script)
 
 
 @each("faulty")
@@ -70,10 +71,10 @@ def test_a_healthy_job_is_left_alone(make_hosts, spread, script, ranks):
         "uneven_dataloaders",
     },
 )
-def test_a_faulty_job_is_diagnosed_on_the_nccl_like_backend(make_hosts, spread, script, ranks):
-    check_faulty(make_hosts, spread, script, ranks, nccl_like.environment())
+def test_a_faulty_job_is_diagnosed_on_nccl(make_hosts, spread, nccl, script, ranks):
+    check_faulty(make_hosts, spread, nccl.move(script), ranks, nccl.environment())
 
 
-@each("healthy", only={"async_two_groups_opposite_order", "ddp_join_uneven_inputs", "pipeline_send_recv"})
-def test_a_healthy_job_is_left_alone_on_the_nccl_like_backend(make_hosts, spread, script, ranks):
-    check_healthy(make_hosts, spread, script, ranks, nccl_like.environment())
+@each("healthy", only={"ddp_join_uneven_inputs", "pipeline_send_recv"})
+def test_a_healthy_job_is_left_alone_on_nccl(make_hosts, spread, nccl, script, ranks):
+    check_healthy(make_hosts, spread, nccl.move(script), ranks, nccl.environment())

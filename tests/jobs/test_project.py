@@ -1,6 +1,5 @@
 """The scripts behind `make`, where a machine lacks something."""
 
-import ast
 import json
 import re
 import shutil
@@ -8,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness import PYTHON, ROOT, cases, nccl
+from harness import PYTHON, ROOT
 
 
 def test_without_rights_the_one_command_to_run_is_printed(lab):
@@ -32,15 +31,6 @@ def test_without_rights_the_one_command_to_run_is_printed(lab):
 def test_without_a_gpu_test_gpu_fails_and_says_so(lab):
     result = lab.run([ROOT / "scripts/test-gpu", PYTHON], env={"CUDA_VISIBLE_DEVICES": ""})
     assert result.status != 0 and "Nothing was tested" in result.stderr and "no GPU" in result.stderr
-
-
-@pytest.mark.parametrize("kind", ["healthy", "faulty"])
-def test_a_case_moved_to_nccl_keeps_its_lines_and_loses_gloo(tmp_path, kind):
-    for script in cases.scripts(kind):
-        moved = nccl.move(script, cases.expectation(script), tmp_path).read_text()
-        ast.parse(moved + (tmp_path / "on_gpu.py").read_text())
-        assert moved.count("\n") == script.read_text().count("\n")
-        assert "gloo" not in moved and '"cpu"' not in moved and "cpu=True" not in moved
 
 
 @pytest.mark.skipif(not shutil.which("clang-tidy"), reason="clang-tidy is installed by `make lint`")

@@ -12,7 +12,18 @@
 Every run also fails if it leaves a process or a board behind.
 """
 
-from harness.commands import BIN, LOCKSTEP, PYTHON, ROOT, forkrun, free_port, guarded, torchrun, with_mounts
+from harness.commands import (
+    BIN,
+    LOCKSTEP,
+    PYTHON,
+    ROOT,
+    TORCH,
+    forkrun,
+    free_port,
+    guarded,
+    torchrun,
+    with_mounts,
+)
 from harness.lab import Job, Lab, wait_until
 from harness.result import Result
 
@@ -21,6 +32,7 @@ __all__ = [
     "LOCKSTEP",
     "PYTHON",
     "ROOT",
+    "TORCH",
     "Job",
     "Lab",
     "Result",

@@ -1,6 +1,7 @@
 """Command lines, as lists that nest: guarded(forkrun(script, ranks=2), "--grace", "1")."""
 
 import functools
+import importlib.metadata
 import socket
 import subprocess
 import sys
@@ -12,6 +13,7 @@ ROOT = Path(__file__).resolve().parents[3]
 PYTHON = Path(sys.executable)
 BIN = PYTHON.parent
 LOCKSTEP = BIN / "lockstep"
+TORCH = tuple(map(int, importlib.metadata.version("torch").split(".")[:2]))
 
 
 def guarded(command, *options):
