@@ -22,7 +22,7 @@ configure_accelerator = packages=$$($(BIN)/python -c 'import sysconfig; print(sy
   cmake --preset accelerator --log-level=WARNING -DLOCKSTEP_TORCH="$$packages/torch" \
     -DLOCKSTEP_MONITOR="$$packages/torch_lockstep/lockstep-monitor" $1
 
-.PHONY: test-programs help demo install examples dist test test-cpp test-python test-slow test-install test-launchers test-libraries \
+.PHONY: test-programs help demo demo-nccl install examples dist test test-cpp test-python test-slow test-install test-launchers test-libraries \
         test-upstream test-matrix test-gpu gpu-kit bench fuzz lint format clean \
         packages-build packages-accelerator packages-test packages-lint packages-fuzz packages-launchers
 .NOTPARALLEL:
@@ -32,6 +32,9 @@ help: ## list these targets
 
 demo: install ## diagnose a broken training job, then run its fixed twin
 	@$(BIN)/python examples/demo/run.py
+
+demo-nccl: install ## the same for a DDP job on NCCL: on a GPU if there is one, and else on the stand-in
+	@$(BIN)/python examples/demo/run.py --nccl
 
 install: $(VENV)/.project ## build the project into .venv
 
@@ -82,13 +85,13 @@ test-launchers: packages-launchers examples ## torchrun, Accelerate, SLURM, Open
 test-matrix: $(VENV)/.demo ## the cases on each torch in MATRIX: by default 2.6 and the newest
 	set -f; scripts/test-matrix $(VENV) $(WORKERS) $(MATRIX)
 
-test-gpu: ## the cases and the C++ library on NCCL, and the cost of a step, with the torch of PYTHON and no network
+test-gpu: ## all that needs a GPU, with the torch of PYTHON and no network; ARGS name the parts
 	@scripts/test-gpu $(PYTHON) $(ARGS)
 
 gpu-kit: $(VENV)/.demo ## put in dist/ what test-gpu needs on a machine that cannot build the project
 	rm -rf dist
 	$(BIN)/uv build --quiet --wheel --no-build-isolation --python $(BIN)/python -C build-dir=build/wheel .
-	$(PYTHON) -m pip download --quiet --dest dist pytest exceptiongroup tomli
+	$(PYTHON) -m pip download --quiet --dest dist pytest pytest-xdist exceptiongroup tomli
 
 bench: test-programs ## measure the guard and the C++ library; ARGS name the parts
 	$(BIN)/python bench/run.py $(ARGS)

@@ -12,7 +12,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from table import median_row, row, scaled
+from table import NotMeasuredError, median_row, row, scaled
 from world import BASELINE, CONTROL, GUARDED, VARIANTS, RankDied, World
 
 GENERATIONS = 4
@@ -65,13 +65,14 @@ class Race:
 
 
 def race(backend: str, size: int, clock: str, rounds: int, task: str, **arguments: Any) -> Race:
-    # The others live in the backend, so the fake one has neither.
-    variants = [BASELINE, CONTROL, GUARDED] if backend == "fake" else list(VARIANTS)
+    # The others live in the backend, so the fake one has neither. On GPUs, each start is dear.
+    variants = list(VARIANTS)[: {"fake": 3, "nccl": 4}.get(backend)]
+    generations = 1 if backend == "nccl" else GENERATIONS
     result = Race(clock)
-    for _ in range(min(GENERATIONS, rounds)):
+    for _ in range(min(generations, rounds)):
         with contextlib.ExitStack() as stack:
             worlds = {name: stack.enter_context(World(name, backend, size)) for name in variants}
-            result.run(worlds, max(1, rounds // GENERATIONS), task, **arguments)
+            result.run(worlds, max(1, rounds // generations), task, **arguments)
     return result
 
 
@@ -101,11 +102,19 @@ def step_alone(scale: float) -> None:
     race("gloo", 2, "wall", scaled(800, scale), "steps", count=5, alone=True).show(target=1, percent=True)
 
 
-def gpu_step(scale: float) -> None:
-    """wall time of a DDP step of a 6-layer transformer on NCCL, a rank for each GPU and at least 2"""
+def _ranks_on_gpus() -> int:
     import torch
 
     if not torch.cuda.is_available():
-        raise SystemExit("  not measured: this machine has no GPU")
-    size = max(2, torch.cuda.device_count())
-    race("nccl", size, "wall", scaled(24, scale), "steps", count=3).show(target=1, percent=True)
+        raise NotMeasuredError("this machine has no GPU")
+    return max(2, torch.cuda.device_count())
+
+
+def gpu_call(scale: float) -> None:
+    """wall time of an all_reduce on NCCL, each rank in a group of its own, under a 30-frame stack"""
+    race("nccl", _ranks_on_gpus(), "wall", scaled(400, scale), "calls", count=200, alone=True).show(None)
+
+
+def gpu_step(scale: float) -> None:
+    """wall time of a DDP step of a 6-layer transformer on NCCL, a rank for each GPU and at least 2"""
+    race("nccl", _ranks_on_gpus(), "wall", scaled(96, scale), "steps", count=3).show(target=1, percent=True)

@@ -5,7 +5,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from table import median_row, row, scaled
 from world import BIN, HERE, LOCKSTEP, environment
@@ -17,6 +19,13 @@ FAULTS = {
     "raised": ("rank_failed", 2),
     "killed": ("rank_failed", 2),
     "deadlock": ("deadlock", 5),
+}
+# The same for faulty_nccl_job.py.
+NCCL_FAULTS = {
+    "mismatch": ("mismatch", 1),
+    "graphs": ("mismatch", 1),
+    "orders": ("deadlock", 5),
+    "receives": ("deadlock", 5),
 }
 
 
@@ -41,9 +50,9 @@ def startup(scale: float) -> None:
     median_row("together", [sum(pair) for pair in zip(prefix, rank, strict=True)], "s", target=0.2)
 
 
-def time_report(fault: str, verdict: str) -> float:
+def time_report(fault: str, verdict: str, job_file: str = "faulty_job.py", before: Sequence[str] = ()) -> float:
     torchrun = [BIN / "torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=3"]
-    command = [LOCKSTEP, "run", "--require", *torchrun, HERE / "faulty_job.py", fault]
+    command = [*before, LOCKSTEP, "run", "--require", *torchrun, HERE / job_file, fault]
     with tempfile.TemporaryDirectory() as folder:
         with subprocess.Popen(command, cwd=folder, env=environment(), stderr=subprocess.PIPE) as job:
             lines = [(time.monotonic(), line.decode(errors="replace")) for line in job.stderr]
@@ -55,9 +64,24 @@ def time_report(fault: str, verdict: str) -> float:
 
 def report(scale: float) -> None:
     """time from a fault to the report on stderr, 3 ranks under torchrun; the slowest run counts"""
-    times: dict[str, list[float]] = {fault: [] for fault in FAULTS}
-    for _ in range(scaled(3, scale)):
-        for fault, (verdict, _) in FAULTS.items():
-            times[fault].append(time_report(fault, verdict))
-    for fault, (_, target) in FAULTS.items():
+    show_times(FAULTS, scaled(3, scale))
+
+
+def nccl_report(scale: float) -> None:
+    """the same on torch's NCCL backend"""
+    import torch
+
+    before = []
+    if not torch.cuda.is_available():
+        print("  on the stand-in, as this machine has no GPU")
+        before = ["env", f"PYTHON={sys.executable}", str(HERE.parent / "tests/standin/run")]
+    show_times(NCCL_FAULTS, scaled(3, scale), job_file="faulty_nccl_job.py", before=before)
+
+
+def show_times(faults: dict[str, tuple[str, int]], runs: int, **job: Any) -> None:
+    times: dict[str, list[float]] = {fault: [] for fault in faults}
+    for _ in range(runs):
+        for fault, (verdict, _) in faults.items():
+            times[fault].append(time_report(fault, verdict, **job))
+    for fault, (_, target) in faults.items():
         row(fault, max(times[fault]), "s", f"fastest {min(times[fault]):.3f} n={len(times[fault])}", target)

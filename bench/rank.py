@@ -71,10 +71,14 @@ def own_group() -> Any:
 def calls(count: int, inference: bool = False, alone: bool = False) -> dict[str, float]:
     CALLER.group = own_group() if alone else None
     if not STACK:
+        if dist.get_backend() == "nccl":
+            CALLER.small, CALLER.large = CALLER.small.cuda(), CALLER.large.cuda()
         STACK.append(under_a_deep_stack(CALLER))
     CALLER.count = count
     with torch.inference_mode() if inference else contextlib.nullcontext():
         measured = measure(STACK[0], count)
+    if CALLER.small.is_cuda:
+        torch.cuda.synchronize()
     assert CALLER.frames == FRAMES, CALLER.frames
     return measured
 

@@ -32,9 +32,11 @@ PARTS = {
     "gloo": cost.gloo,
     "step": cost.step,
     "step-alone": cost.step_alone,
+    "gpu-call": cost.gpu_call,
     "gpu-step": cost.gpu_step,
     "startup": latency.startup,
     "report": latency.report,
+    "nccl-report": latency.nccl_report,
     "hosts-report": hosts.report,
     "hosts-call": hosts.call,
     "hosts-traffic": hosts.traffic,
@@ -62,7 +64,7 @@ def machine() -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all but gpu-step")
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of repeats")
     args = parser.parse_args()
     if unknown := [name for name in args.parts if name not in PARTS]:
@@ -74,7 +76,7 @@ def main() -> None:
     if doctor.returncode:
         sys.exit(doctor.stdout + doctor.stderr)
     print(machine())
-    for name in args.parts or [name for name in PARTS if name != "gpu-step"]:
+    for name in args.parts or PARTS:
         print(f"\n{name}: {(PARTS[name].__doc__ or '').splitlines()[0]}", flush=True)
         try:
             PARTS[name](args.scale)
