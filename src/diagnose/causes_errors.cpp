@@ -37,10 +37,12 @@ constexpr Cause kErrorRows[] = {
      "A rank asked for a GPU that its host does not show. Start no more processes on a host than it has "
      "GPUs, "
      "check CUDA_VISIBLE_DEVICES, and choose the device by the local rank, not the global one."},
-    {"", [](const Clues& c) { return c.raised({"Duplicate GPU detected"}); },
-     "Two ranks use one GPU. Call torch.cuda.set_device(LOCAL_RANK) before the first collective, and start "
-     "no "
-     "more processes on a host than it has GPUs."},
+    {"",
+     [](const Clues& c) {
+       return c.raised({"Duplicate GPU detected", "Multiple Ranks are using the same GPU"});
+     },
+     "Two ranks use one GPU. Call torch.cuda.set_device(LOCAL_RANK) before init_process_group, and start "
+     "no more processes on a host than it has GPUs."},
 
     // Links.
 
@@ -84,9 +86,12 @@ constexpr Cause kErrorRows[] = {
      "Set GLOO_SOCKET_IFNAME to the interface between the hosts, or mend /etc/hosts if it gives 127.0.1.1. "
      "If "
      "that is right, a peer had died or a firewall is in the way."},
-    {"", [](const Clues& c) { return c.raised({"invalid usage, NCCL version 2."}); },
-     "Two ranks on one GPU are the usual cause: call torch.cuda.set_device(LOCAL_RANK) before the first "
-     "collective. NCCL_DEBUG=WARN makes NCCL print its reason."},
+    {"",
+     [](const Clues& c) {
+       return c.raised({"invalid usage, NCCL version 2.", "initialize NCCL communicator: invalid usage"});
+     },
+     "Two ranks on one GPU are the usual cause: call torch.cuda.set_device(LOCAL_RANK) before "
+     "init_process_group. NCCL_DEBUG=WARN makes NCCL print its reason."},
 
     // Running short.
 

@@ -75,6 +75,17 @@ Match all_came(const Clues& c) {
   return have_all_come(c.job, c.fault);
 }
 
+// nccl2's lines give no call, size or number, so a mismatch reads just as a dead link does.
+Match all_timed_out_in_unnamed_calls(const Clues& c) {
+  const auto has_unnamed_call = [&](const Rank& rank) {
+    return !rank.calls.empty() && c.job.stream(rank.calls.back().stream).queued &&
+           c.job.stream(rank.calls.back().stream).numbering == Stream::Numbering::unknown &&
+           !c.job.stream(rank.calls.back().stream).label.empty();
+  };
+  return is(c, Verdict::stalled) && c.job.ranks().size() > 1 && unseen_ranks(c.job).empty() &&
+         std::ranges::all_of(c.job.ranks(), has_unnamed_call);
+}
+
 constexpr Cause kRecordRows[] = {
     // From outside.
 
@@ -227,6 +238,10 @@ constexpr Cause kRecordRows[] = {
      },
      "If each rank receives before it sends, none ever sends. Let one side send first, or start both with "
      "dist.batch_isend_irecv() and wait afterwards."},
+    {"", all_timed_out_in_unnamed_calls,
+     "Every rank in this log was waiting. Calls that do not match, a stuck GPU and a dead link all look like "
+     "this, and so does a rank on another host that never came. The dumps that the ranks wrote as they timed "
+     "out tell these apart: look in ~/.cache/torch, or where TORCH_FR_DUMP_TEMP_FILE points."},
     {"the-ranks-cannot-reach-each-other", [](const Clues& c) { return in_first_call(c).when(!all_came(c)); },
      "This was the group's first call. Either a rank was still busy, as with loading or preparing data, or "
      "the "

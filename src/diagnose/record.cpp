@@ -68,6 +68,21 @@ void note_garbage(const Job& job, Finding& finding) {
   }
 }
 
+// nccl2 aborts the call some time before the process, so the script goes on with what its tensors held.
+void note_going_on(const Job& job, Finding& finding) {
+  for (const Rank& rank : job.ranks()) {
+    if (!rank.fate.exception || !rank.later_error || !contains(rank.fate.exception->message, "[TC]"))
+      continue;
+    if (!is_echo(kind_of(job, *rank.fate.exception)) || rank.later_error->type.empty() ||
+        kind_of(job, *rank.later_error) != ErrorKind::own)
+      continue;
+    finding.notes.push_back(
+        fmt::format("{} then {}. That came after its call had failed, and such a call leaves wrong values",
+                    name_ranks({rank.rank}), describe_raising(*rank.later_error)));
+    return;
+  }
+}
+
 // The errors that users see first, and should not go looking for the cause of.
 void note_echoes(const Job& job, const Fault& fault, Finding& finding) {
   const bool is_failure = !is_about_calls(fault.verdict) || fault.sides[0].exception != nullptr;
@@ -202,6 +217,7 @@ void add_from_record(const Job& job, const Fault& fault, const std::vector<std::
 
   add_quotes(job, fault, order, finding);
   note_garbage(job, finding);
+  note_going_on(job, finding);
   note_echoes(job, fault, finding);
   note_holes(job, fault, finding);
   const std::vector<std::string>& caveats = job.snapshot().caveats;

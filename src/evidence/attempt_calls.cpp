@@ -89,7 +89,9 @@ std::vector<Waited> timeouts_of(AttemptReader& reader, const Statuses& statuses)
     Rank& rank = reader.rank_of(*event);
     const auto [entry, is_new] =
         known.try_emplace({rank.rank, work->sequence.value_or(0), work->signature.op}, all.size());
-    if (!is_new && entry->second < all.size() && work->stack != 0) all[entry->second].work = work;
+    // Under nccl2 a rank times out in each group that has a call queued, and the default one says most.
+    if (!is_new && entry->second < all.size() && (work->stack != 0 || work->group == "0"))
+      all[entry->second].work = work;
     if (!is_new || ++counts[rank.rank] > kMostForARank) continue;
     all.push_back({event, work, &rank, event->group_rank.value_or(rank.rank)});
     find_group(all.back(), statuses);
@@ -149,8 +151,15 @@ std::set<std::string> labels_of_several_groups(const std::vector<Waited>& all) {
   return labels;
 }
 
+// Apart from the group's stream in the dumps, where calls have their true numbers.
+StreamId stream_of_unnumbered(SnapshotBuilder& builder, const std::string& group) {
+  const StreamId id = stream_of_unknown_group(builder, "unnumbered" + group, Numbering::unknown);
+  builder.snapshot().streams[id].label = group == "0" ? "default" : group;
+  return id;
+}
+
 StreamId stream_for(SnapshotBuilder& builder, const Waited& waited, bool is_label_shared) {
-  if (!waited.work->sequence) return stream_of_unknown_group(builder, "unnumbered", Numbering::unknown);
+  if (!waited.work->sequence) return stream_of_unnumbered(builder, waited.work->group);
   if (!waited.work->is_collective)
     return stream_of_unknown_group(builder, fmt::format("transfer {}", waited.rank->rank), Numbering::known);
   if (waited.is_label_unique && !is_label_shared) return builder.group(waited.label);
@@ -159,17 +168,32 @@ StreamId stream_for(SnapshotBuilder& builder, const Waited& waited, bool is_labe
   return stream_of_unknown_group(builder, fmt::format("group {} {}", waited.label, offset), Numbering::known);
 }
 
+// nccl2 raises these as it refuses a new call, because an earlier one had failed.
+bool is_from_later_call(const Exception& error) {
+  return error.message.starts_with("NCCL operation timed out") ||
+         contains(error.message, "NCCL Async Error") ||
+         contains(error.message, "aborted after a previous error");
+}
+
 // The CPU runs ahead of the GPU, so a traceback shows this call only if the rank made none after it.
 StackId stack_of(AttemptReader& reader, const Waited& waited) {
   if (waited.work->stack != 0) return reader.adopt(waited.work->stack);
   const Rank& rank = *waited.rank;
   if (rank.fate.exception && rank.fate.exception->stack != 0 &&
-      classify(*rank.fate.exception) == ErrorKind::timeout)
+      classify(*rank.fate.exception) == ErrorKind::timeout && !is_from_later_call(*rank.fate.exception))
     return rank.fate.exception->stack;
   const bool is_last = waited.status != nullptr && waited.status->enqueued == waited.work->sequence;
   return is_last && rank.later_error && classify(*rank.later_error) == ErrorKind::garbage
              ? rank.later_error->stack
              : 0;
+}
+
+// nccl2 writes its dump without stacks if collecting them takes too long.
+void lend_traceback(AttemptReader& reader, const Waited& waited) {
+  Call& last = waited.rank->calls.back();
+  if (last.stack != 0 || last.state != CallState::failed || waited.work->group.empty()) return;
+  const StackId stack = stack_of(reader, waited);
+  if (op_of_stack(reader.builder().snapshot().stacks[stack]) == last.signature.op) last.stack = stack;
 }
 
 void add_timeouts(AttemptReader& reader, const Statuses& statuses, const std::set<int>& dumped,
@@ -183,7 +207,10 @@ void add_timeouts(AttemptReader& reader, const Statuses& statuses, const std::se
     const Timeout& work = *waited.work;
     reader.quote(rank, *waited.event, !rank.fate.exception || is_echo(classify(*rank.fate.exception)));
     // Its dump has the call, in more detail.
-    if (dumped.contains(rank.rank)) continue;
+    if (dumped.contains(rank.rank)) {
+      lend_traceback(reader, waited);
+      continue;
+    }
     const StreamId id = stream_for(builder, waited, shared_labels.contains(waited.label));
     streams_by_rank.try_emplace(rank.rank, id);
     Stream& stream = builder.snapshot().streams[id];
@@ -199,7 +226,9 @@ void add_timeouts(AttemptReader& reader, const Statuses& statuses, const std::se
 
     const std::uint64_t sequence = std::max<std::uint64_t>(work.sequence.value_or(1), 1);
     const StackId stack = stack_of(reader, waited);
-    add_failed_call(rank, id, sequence, work.signature, reader.time_of(*waited.event)).stack = stack;
+    Signature signature = work.signature;
+    if (!work.group.empty()) signature.op = op_of_stack(builder.snapshot().stacks[stack]);
+    add_failed_call(rank, id, sequence, signature, reader.time_of(*waited.event)).stack = stack;
     const bool is_exact = waited.status != nullptr && waited.status->enqueued > 0 && work.is_collective;
     raise_progress(rank, id, is_exact ? std::max(sequence, waited.status->enqueued) : sequence, is_exact);
   }
@@ -313,11 +342,12 @@ void add_calls_from_tracebacks(AttemptReader& reader) {
     // Its last call was then made in a handler, such as a `finally: barrier()`.
     const bool was_handling = !exception->earlier.empty() && !is_echo(classify(exception->earlier.back()));
     if (was_handling && !rank.calls.empty()) rank.calls.back().handling = 1;
-    if (exception->stack == 0 || std::ranges::count(rank.calls, CallState::failed, &Call::state) > 0)
+    if (exception->stack == 0 || is_from_later_call(*exception) ||
+        std::ranges::count(rank.calls, CallState::failed, &Call::state) > 0)
       continue;
     const Exception& first =
         was_handling || exception->earlier.empty() ? *exception : exception->earlier.back();
-    const StreamId id = stream_of_unknown_group(builder, "unnumbered", Numbering::unknown);
+    const StreamId id = stream_of_unnumbered(builder, "");
     if (contains(first.message, "gloo")) builder.snapshot().streams[id].backend = "gloo";
     const Signature signature{.op = op_of_stack(builder.snapshot().stacks[first.stack])};
     Call& call = add_failed_call(rank, id, 1, signature, rank.fate.time);

@@ -17,6 +17,10 @@ bool is_watershed(const Event& event) {
   return kind == ErrorKind::timeout || kind == ErrorKind::interruption;
 }
 
+bool is_broken_link(const Event& event) {
+  return event.as<Error>() != nullptr && classify(event.as<Error>()->exception) == ErrorKind::network;
+}
+
 std::map<const Event*, Duration> order_of(const Attempt& attempt, Duration start) {
   std::map<std::size_t, std::uint64_t> first_line_by_file;
   std::optional<Duration> first_time;
@@ -37,6 +41,8 @@ std::map<const Event*, Duration> order_of(const Attempt& attempt, Duration start
   const auto is_after = [&](const Event& event) {
     if (early.contains(&event)) return false;
     if (event.time && first_time && abs(*event.time - *first_time) > 1s) return *event.time > *first_time;
+    // A rank that times out aborts its communicator, and its peers' links break at that moment.
+    if (event.time && first_time && is_broken_link(event)) return true;
     const auto first = first_line_by_file.find(event.file);
     return first != first_line_by_file.end() && event.line >= first->second;
   };

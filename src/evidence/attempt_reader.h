@@ -6,7 +6,7 @@
 
 namespace lockstep::evidence {
 
-/// What the two halves of the work share.
+/// What the parts of the work share.
 class AttemptReader {
  public:
   /// `builder` may already hold the ranks' dumps.
@@ -48,5 +48,8 @@ void add_fates(AttemptReader& reader);
 
 /// Which calls they waited in, and how far they had got. Comes after add_fates.
 void add_calls(AttemptReader& reader);
+
+/// Which of them cannot have made the call in which nccl2 timed out. Comes after add_calls.
+void add_absences(AttemptReader& reader);
 
 }  // namespace lockstep::evidence

@@ -58,6 +58,8 @@ void CallLines::take(const Record& record, Meaning meaning, const Captures& foun
       desync_report_ = events_.event_of(record, work);
       return events_.add(*desync_report_);
     }
+    case Meaning::timed_out_unnamed:
+      return events_.add(record, Timeout{.group = std::string(record.group)});
     case Meaning::failed_work: {
       GroupStatus status = status_of(found);
       status.failed = counter(found, 4);

@@ -22,11 +22,18 @@ void Continuations::attribute(Record& record) {
     latest_line_ = record.line;
     return;
   }
+  if (!record.group.empty()) {
+    latest_ = speaker;
+    latest_line_ = record.line;
+    return;
+  }
   if (!latest_ || speaker.rank || record.line != latest_line_ + 1) return;
   Speaker tagged = speaker;
   tagged.rank = latest_->rank;
+  tagged.member = latest_->member;
   const bool is_heading = text.starts_with("Last error:");
-  if (tagged != *latest_ || !(is_reason || is_heading || text.starts_with("nccl"))) return;
+  const bool is_nccls = text.starts_with("nccl") || text.starts_with("NCCL Last Error:");
+  if (tagged != *latest_ || !(is_reason || is_heading || is_nccls)) return;
   speaker = std::move(tagged);
   latest_line_ = record.line;
   awaits_reason_ = is_heading;

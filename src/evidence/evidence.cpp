@@ -31,6 +31,7 @@ void add_attempt(const Logs& logs, const Attempt& attempt, bool is_last, Snapsho
   AttemptReader reader(logs, attempt, builder);
   add_fates(reader);
   add_calls(reader);
+  add_absences(reader);
   for (std::string& assumption : reader.roll_call().assumptions())
     snapshot.caveats.push_back(std::move(assumption));
   const auto has_exit_by = [&](Exit::By by) {

@@ -32,7 +32,15 @@ std::vector<LineFormat> make_table() {
       {stack_of_work, "Stack trace of the failed collective:", "collective:"},
       {frame_of_work, "-packages/", R"(^~#\d+ (\S+) from (.+):(\d+)$)", stack_of_work},
 
-      // Its desync report.
+      // nccl2, which names no call.
+      {timed_out_unnamed, "Operation timed out after", R"(\[TC\]\S*~Operation~timed~out)"},
+      {timed_out_unnamed, "due to timeout", R"(\[TC\]\S*~Aborting~process)"},
+      {dump_began, "dumping trace on collective failure", "FlightRecorderHook:"},
+      {async_error, "sync error on rank ", R"(\[TC\])"},
+      {may_recover, "(reconfigurable mode)", R"(\[TC\])"},
+      {nccls_reason, "NCCL Last Error:", R"(^~NCCL~Last~Error:~(\S.*))"},
+
+      // The watchdog's desync report.
       {lagging_ranks, "but didn't join", ranks + R"(~finished~collective~#(\d+))"},
       {lagging_ranks, "are the lagging ranks", ranks + R"(~are~the~lagging~ranks.*never~joined)"},
       {calls_of_ranks, "ed ranks:", R"(#(\d+)~(?:started|finished)~ranks:)"},
@@ -61,6 +69,7 @@ std::vector<LineFormat> make_table() {
       // What NCCL's backend says as Python shuts down.
       {finished, "was not called before program exit", "program~exit"},
       {finished, "process group has NOT been destroyed", "been~destroyed"},
+      {finished, "was not finalized before destruction", R"(\[name=0\])"},
 
       // torchrun.
       {stopping_worker, "closing signal", R"(Sending~process~(\d+)~closing)"},

@@ -12,6 +12,10 @@ enum class Meaning : std::uint8_t {
   timed_out_work,     ///< number, op, elements in, elements out, timeout in ms
   failed_work,        ///< group's id, name, description; number, last enqueued, last completed
   dump_signal,        ///< group's id, name, description; who raised it, last enqueued, last completed
+  timed_out_unnamed,  ///< none; the record has the group
+  dump_began,         ///< none
+  async_error,        ///< none
+  may_recover,        ///< none
   stack_of_work,      ///< none
   frame_of_work,      ///< function, file, line
   lagging_ranks,      ///< ranks, their last call
@@ -25,6 +29,7 @@ enum class Meaning : std::uint8_t {
   checked_shape,      ///< rank, shapes
   waiting_to_form,    ///< world size
   last_nccl_error,    ///< none; the next line has it
+  nccls_reason,       ///< the reason for the latest error
   error_was_fatal,    ///< none; the latest one, however long its message
   native_error,       ///< message
   stopping_worker,    ///< pid

@@ -18,7 +18,7 @@ struct Error {
   enum class Weight : std::uint8_t {
     fatal,
     perhaps_caught,  ///< Scripts also log the errors that they survive.
-    waiting,         ///< A healthy start prints it too, and then goes on.
+    waiting,         ///< A job that starts slowly, or recovers, prints it too and then goes on.
   };
   Weight weight = Weight::fatal;
 };
@@ -31,6 +31,7 @@ struct Timeout {
   int group_size = 0;         ///< 0 if the call's sizes do not show it.
   std::optional<Duration> limit;
   StackId stack = 0;
+  std::string group;  ///< Only nccl2 gives it, and nothing else.
 };
 
 /// How far the speaker had got in a group, by NCCL's watchdog.

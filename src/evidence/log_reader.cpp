@@ -4,6 +4,7 @@
 
 #include "evidence/call_lines.h"
 #include "evidence/continuations.h"
+#include "evidence/dump_starts.h"
 #include "evidence/exit_lines.h"
 #include "evidence/last_lines.h"
 #include "evidence/tracebacks.h"
@@ -73,9 +74,12 @@ class LogReader {
     std::vector<Event>& events = logs_.files.back().events = events_.finish(last_line_);
     logs_.files.back().outlived = events_.last_outlived();
     logs_.files.back().ominous_line = last_lines_.ominous_line();
-    if (cut_traceback_ && tracebacks_.is_open_at(last_line_) &&
-        std::ranges::none_of(events, &Event::tells_of_trouble))
+    if (std::ranges::any_of(events, &Event::tells_of_trouble)) return;
+    if (cut_traceback_ && tracebacks_.is_open_at(last_line_)) {
       events.push_back(std::move(*cut_traceback_));
+    } else if (std::optional<Event> dump = dump_starts_.unexplained()) {
+      events.push_back(std::move(*dump));
+    }
   }
 
  private:
@@ -87,6 +91,7 @@ class LogReader {
   void take(const Record& record);
   void take_exception(const Record& record, Error error, bool follows_previous);
   void take_message(const Record& record, std::string_view message);
+  bool add_reason(const Record& record, std::string_view reason);
   void apply(const Record& record, Meaning meaning, const Captures& found);
 
   Logs& logs_;
@@ -95,6 +100,7 @@ class LogReader {
   CallLines call_lines_;
   ExitLines exit_lines_;
   Continuations continuations_;
+  DumpStarts dump_starts_;
   Speaker of_file_;
   std::uint64_t last_line_ = 0;
   LastLines last_lines_;
@@ -126,6 +132,7 @@ void LogReader::take(const Record& record) {
       expects_until_ = record.line + kLinesThatFollow;
       last_seen_[format.follows.value_or(format.meaning)] = record.line;
       if (format.meaning == Meaning::native_error && !message) message = (*found)[1];
+      if (format.meaning == Meaning::nccls_reason && add_reason(record, (*found)[1])) return;
       apply(record, format.meaning, *found);
     }
   }
@@ -154,34 +161,42 @@ void LogReader::take_exception(const Record& record, Error error, bool follows_p
   events_.add_error(std::move(raised), follows_previous);
 }
 
+// False if the speaker has no recent error for it to go with.
+bool LogReader::add_reason(const Record& record, std::string_view reason) {
+  Event* recent = events_.recent_error(record.speaker, record.line, kLongestMessageOfNccl);
+  if (recent == nullptr) return false;
+  reason = reason.substr(0, kLongestText);
+  Error& begun = std::get<Error>(recent->what);
+  begun.weight = Error::Weight::fatal;
+  std::string& whole = begun.exception.message;
+  whole.resize(std::min(whole.size(), kLongestText));
+  if (reason.starts_with("nccl")) {
+    whole.append("\n").append(reason);
+  } else {
+    // The reason says more than the exception's own first line.
+    whole.insert(0, std::string(reason) + "\n");
+    recent->line = record.line;
+    recent->text = reason;
+  }
+  return true;
+}
+
 void LogReader::take_message(const Record& record, std::string_view message) {
   message = message.substr(0, kLongestText);
   message.remove_prefix(std::min(message.find_first_not_of(" \t"), message.size()));
-  Event* recent = events_.recent_error(record.speaker, record.line, kLongestMessageOfNccl);
-  Error error{{.message = std::string(message)}};
   const bool is_nccls_reason =
       message.starts_with("nccl") || was_just_seen(Meaning::last_nccl_error, record.line - 1);
-  if (recent != nullptr && is_nccls_reason) {
-    Error& begun = std::get<Error>(recent->what);
-    begun.weight = Error::Weight::fatal;
-    std::string& whole = begun.exception.message;
-    whole.resize(std::min(whole.size(), kLongestText));
-    if (message.starts_with("nccl")) {
-      whole.append("\n").append(message);
-    } else {
-      // The reason says more than the exception's own first line.
-      whole.insert(0, std::string(message) + "\n");
-      recent->line = record.line;
-      recent->text = message;
-    }
-    return;
-  }
+  if (is_nccls_reason && add_reason(record, message)) return;
+  Error error{{.message = std::string(message)}};
   // NCCL warns of connections that it then retries, and of those that close as the job ends.
   const ErrorKind kind = classify(error.exception);
   if (contains(message, "NCCL WARN") && !contains(message, "Got completion") &&
       kind != ErrorKind::library_check)
     error.weight = Error::Weight::waiting;
-  events_.add_error(events_.event_of(record, std::move(error)), false);
+  if (was_just_seen(Meaning::may_recover, record.line)) error.weight = Error::Weight::waiting;
+  Event told = events_.event_of(record, std::move(error));
+  if (was_just_seen(Meaning::async_error, record.line)) dump_starts_.backdate(told);
+  events_.add_error(std::move(told), false);
 }
 
 void LogReader::apply(const Record& record, Meaning meaning, const Captures& found) {
@@ -195,6 +210,12 @@ void LogReader::apply(const Record& record, Meaning meaning, const Captures& fou
     case Meaning::last_nccl_error:
       last_error_of_ = record.speaker;
       return;
+    case Meaning::dump_began:
+      return dump_starts_.add(events_.event_of(record, Error{{.message = "NCCL operation failed"}}));
+    case Meaning::start:
+    case Meaning::first_failure:
+      dump_starts_.clear();
+      return exit_lines_.take(record, meaning, found);
     case Meaning::error_was_fatal:
       if (Event* latest = events_.recent_error(record.speaker, record.line, kLongestMessageOfAll))
         std::get<Error>(latest->what).weight = Error::Weight::fatal;

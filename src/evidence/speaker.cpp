@@ -120,6 +120,17 @@ void take_prefixes(Record& record) {
   }
 }
 
+// nccl2's tag stays in the text. Its rank is the global one only in the default group.
+void read_group_tag(Record& record) {
+  static const Pattern kTag = R"(\[TC\]\[rank=)" + kRank + R"(\]\[name=([^\]]{0,200})\])";
+  const auto tag = contains(record.text, "[TC][") ? kTag.find(record.text) : std::nullopt;
+  if (!tag) return;
+  record.group = (*tag)[2];
+  Speaker& speaker = record.speaker;
+  if (record.group == "0" && !speaker.rank) speaker.rank = tag->number(1);
+  if (!speaker.is_one_process()) speaker.member = (*tag)[0];
+}
+
 }  // namespace
 
 Speaker speaker_of_file(std::string_view path) {
@@ -146,6 +157,7 @@ std::vector<Record> records_of(const LogLine& line, const Speaker& of_file) {
         next ? static_cast<std::size_t>((*next)[0].data() - record.text.data()) : record.text.size();
     rest = record.text.substr(end);
     record.text = record.text.substr(0, end);
+    read_group_tag(record);
     records.push_back(std::move(record));
   }
   return records;

@@ -20,11 +20,12 @@ struct Speaker {
   std::optional<int> pid;
   std::string host;
   std::string folder;  ///< Of one launcher's per-rank files.
+  std::string member;  ///< nccl2's name for it in a subgroup, if nothing else tells it from other processes.
 
   auto operator<=>(const Speaker&) const = default;
 
   /// If not, lines of several processes may be mixed under this speaker.
-  bool is_one_process() const { return rank || local_rank || pid; }
+  bool is_one_process() const { return rank || local_rank || pid || !member.empty(); }
 };
 
 /// One process's line. A line of the file may hold several, as ranks write to it at once.
@@ -36,6 +37,7 @@ struct Record {
   bool is_mere_warning = false;  ///< By the level in its prefix.
   bool is_uncaught = false;      ///< It has the tag that torch gives to an uncaught exception's lines.
   std::string_view logger_id;    ///< torchrun's process or thread.
+  std::string_view group;        ///< c10d's name for the group of which nccl2 speaks.
 };
 
 /// What a path says of all lines in the file: torchrun's `attempt_0/3/stderr.log`, or `rank3.log`.

@@ -54,6 +54,8 @@ std::optional<Captures> find_exception(const Record& record, bool after_frames) 
   static const Pattern kOfAnyName = R"(^(?:\w+\.)*([A-Z]\w*[a-z]\w*)(?:: (.*))?$)";
   static const Pattern kQualified =
       R"(^(?:[a-z_]\w*\.)+([A-Z]\w*[a-z]\w*|error|timeout|gaierror)(?:: (.*))?$)";
+  // These are nccl2's, and may fall among another thread's or rank's frames.
+  if (record.text.starts_with("[TC]") || record.text.starts_with("NCCL Last Error:")) return std::nullopt;
   if (!after_frames) return kAlone.find(record.text);
   const auto found = (record.is_uncaught ? kOfAnyName : kQualified).find(record.text);
   return found ? found : kAfterFrames.find(record.text);

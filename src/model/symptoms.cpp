@@ -9,6 +9,9 @@ namespace {
 
 using enum ErrorKind;
 
+// How nccl2 begins each line that it logs.
+constexpr std::string_view kNccl2 = "[TC]";
+
 constexpr auto kSymptoms = std::to_array<Symptom>({
     {"ECC error encountered", hardware},
     {"uncorrectable NVLink error", hardware},
@@ -46,6 +49,9 @@ constexpr auto kSymptoms = std::to_array<Symptom>({
     {"Unable to find interface for", setup},
     {"no socket interface found", setup},
     {"Duplicate GPU detected", setup},
+    {"Multiple Ranks are using the same GPU", setup},
+    {"Failed to initialize NCCL communicator: invalid ", setup},
+    {"Failed to get NCCL unique ID", setup},
     {"seconds waiting for clients", setup},
     {"Waiting in store based barrier", setup},
     {"Timed out initializing process group", setup},
@@ -71,6 +77,17 @@ constexpr auto kSymptoms = std::to_array<Symptom>({
 
     {"collective operation timeout", timeout},
     {"timed out in blocking wait", timeout},
+    {"Operation timed out after", timeout, kNccl2},
+    {"due to timeout", timeout, kNccl2},
+    {"NCCL operation timed out", timeout},
+    {"Work timed out during finalize", timeout},
+    // nccl2 joins two phrases, as in "NCCL split failed timed out after 600000 ms".
+    {" failed timed out after ", timeout, "NCCL"},
+    {"NCCL communicator timed out after ", timeout},
+    {"during reconfigure timed out after ", timeout},
+    {"did not complete during reconfigure", timeout},
+    {"NCCL Async Error: timeout", timeout},
+    {"sync error on rank ", timeout, ": timeout"},
     {"watchdog got stuck for", timeout},
     {"Heartbeat monitor timed out", timeout},
     {"failed to pass monitoredBarrier", timeout},
@@ -93,6 +110,7 @@ constexpr auto kSymptoms = std::to_array<Symptom>({
     {"unhandled system error, NCCL version", network},
     {"unhandled system error (run with", network},
     {"remote process exited or there was a network error", network},
+    {"please report this issue to the NCCL developers", network},
 
     {"Connection closed by peer", peer_left},
     {"Connection closed by remote peer", peer_left},
@@ -113,6 +131,18 @@ constexpr auto kSymptoms = std::to_array<Symptom>({
     {"ncclUnhandledCudaError", own},
     {"ncclInvalidUsage", own},
     {"ncclInvalidArgument", own},
+    {"unhandled cuda error (run with", own},
+    {"invalid usage (run with", own},
+    {"invalid argument (run with", own},
+    {" event query: ", own, "CUDA error during"},
+
+    // nccl2's words around a reason, where that is none of the above.
+    {"NCCL Async Error", echo},
+    {"sync error on rank ", echo, kNccl2},
+    {"Aborting process on rank ", echo, kNccl2},
+    {"NCCL operation failed", echo},
+    {"NCCL operation was cancelled", echo},
+    {"commRevoke failed", echo},
 });
 
 // No model has a million parameter tensors.
@@ -130,8 +160,9 @@ std::span<const Symptom> symptoms() {
 }
 
 const Symptom* symptom_in(std::string_view text) {
-  const auto found =
-      std::ranges::find_if(kSymptoms, [&](const Symptom& symptom) { return contains(text, symptom.text); });
+  const auto found = std::ranges::find_if(kSymptoms, [&](const Symptom& symptom) {
+    return contains(text, symptom.text) && contains(text, symptom.along_with);
+  });
   return found == kSymptoms.end() ? nullptr : &*found;
 }
 

@@ -29,6 +29,7 @@ constexpr bool is_echo(ErrorKind kind) {
 struct Symptom {
   std::string_view text;
   ErrorKind kind;
+  std::string_view along_with;  ///< The message must hold this too, where other programs also print `text`.
 };
 
 /// The first that a message holds decides.
