@@ -259,6 +259,8 @@ Fault unexplained_wait(const Job& job, std::vector<Side> sides, bool has_timed_o
     const bool is_numbered = job.stream(side.call->stream).numbering == Stream::Numbering::known;
     if (is_numbered && side.call->sequence != call.sequence)
       side.action += fmt::format(" (call {})", with_commas(static_cast<std::int64_t>(side.call->sequence)));
+    const std::string& group = job.stream(side.call->stream).label;
+    if (!is_numbered && !group.empty()) side.action += fmt::format(" on group \"{}\"", group);
   }
   fault.sides = std::move(sides);
   return fault;

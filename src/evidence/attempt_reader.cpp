@@ -24,10 +24,14 @@ bool is_broken_link(const Event& event) {
 std::map<const Event*, Duration> order_of(const Attempt& attempt, Duration start) {
   std::map<std::size_t, std::uint64_t> first_line_by_file;
   std::optional<Duration> first_time;
+  std::optional<Duration> first_timeout;
   for (const Event* event : attempt) {
     if (!is_watershed(*event)) continue;
     first_line_by_file.try_emplace(event->file, event->line);
-    if (event->time) first_time = std::min(first_time.value_or(Duration::max()), *event->time);
+    if (!event->time) continue;
+    first_time = std::min(first_time.value_or(Duration::max()), *event->time);
+    if (event->as<Timeout>() != nullptr)
+      first_timeout = std::min(first_timeout.value_or(Duration::max()), *event->time);
   }
   // A traceback has no time, but came before its launcher acted. Hosts' logs may be pasted in any order.
   std::set<const Event*> early;
@@ -42,7 +46,8 @@ std::map<const Event*, Duration> order_of(const Attempt& attempt, Duration start
     if (early.contains(&event)) return false;
     if (event.time && first_time && abs(*event.time - *first_time) > 1s) return *event.time > *first_time;
     // A rank that times out aborts its communicator, and its peers' links break at that moment.
-    if (event.time && first_time && is_broken_link(event)) return true;
+    if (event.time && first_timeout && *event.time >= *first_timeout - 1s && is_broken_link(event))
+      return true;
     const auto first = first_line_by_file.find(event.file);
     return first != first_line_by_file.end() && event.line >= first->second;
   };

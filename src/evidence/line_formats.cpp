@@ -69,7 +69,6 @@ std::vector<LineFormat> make_table() {
       // What NCCL's backend says as Python shuts down.
       {finished, "was not called before program exit", "program~exit"},
       {finished, "process group has NOT been destroyed", "been~destroyed"},
-      {finished, "was not finalized before destruction", R"(\[name=0\])"},
 
       // torchrun.
       {stopping_worker, "closing signal", R"(Sending~process~(\d+)~closing)"},

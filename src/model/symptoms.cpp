@@ -50,7 +50,7 @@ constexpr auto kSymptoms = std::to_array<Symptom>({
     {"no socket interface found", setup},
     {"Duplicate GPU detected", setup},
     {"Multiple Ranks are using the same GPU", setup},
-    {"Failed to initialize NCCL communicator: invalid ", setup},
+    {"Failed to initialize NCCL communicator: invalid usage", setup},
     {"Failed to get NCCL unique ID", setup},
     {"seconds waiting for clients", setup},
     {"Waiting in store based barrier", setup},
