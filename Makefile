@@ -22,7 +22,7 @@ configure_accelerator = packages=$$($(BIN)/python -c 'import sysconfig; print(sy
   cmake --preset accelerator --log-level=WARNING -DLOCKSTEP_TORCH="$$packages/torch" \
     -DLOCKSTEP_MONITOR="$$packages/torch_lockstep/lockstep-monitor" $1
 
-.PHONY: test-programs help demo demo-nccl install examples dist test test-cpp test-python test-slow test-install test-launchers test-libraries \
+.PHONY: test-programs help demo demo-nccl install examples dist test test-cpp test-python test-old-nccl test-slow test-install test-launchers test-libraries \
         test-upstream test-matrix test-gpu gpu-kit bench fuzz lint format clean \
         packages-build packages-accelerator packages-test packages-lint packages-fuzz packages-launchers
 .NOTPARALLEL:
@@ -48,7 +48,7 @@ dist: $(VENV)/.dist packages-build ## put in dist/ a manylinux wheel and a stati
 # Side by side, as the second begins with downloads.
 test: packages-test packages-accelerator ## run the C++ and the Python tests
 	@mkdir -p build; $(MAKE) test-cpp >build/test-cpp.log 2>&1 & cpp=$$!; \
-	  $(MAKE) test-python; python=$$?; wait $$cpp; cpp=$$?; cat build/test-cpp.log; exit $$((python || cpp))
+	  $(MAKE) -k test-python test-old-nccl; python=$$?; wait $$cpp; cpp=$$?; cat build/test-cpp.log; exit $$((python || cpp))
 
 test-cpp: packages-test ## the unit tests under ASan and UBSan; those with threads under TSan too
 	for preset in asan tsan; do \
@@ -62,6 +62,9 @@ test-programs: packages-test packages-accelerator $(VENV)/.test install
 
 test-python: test-programs ## real jobs under the guard; ARGS go to pytest
 	$(BIN)/python -m pytest -n $(WORKERS) $(ARGS)
+
+test-old-nccl: build/venv-torch-2.11/.project ## the NCCL jobs on torch 2.11's backend, on the stand-in
+	build/venv-torch-2.11/bin/python -m pytest -n $(WORKERS) tests/nccl
 
 test-slow: test-programs ## the tests that `make test` leaves out for time
 	$(BIN)/python -m pytest -n 2 -m slow $(ARGS)

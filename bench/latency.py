@@ -50,7 +50,9 @@ def startup(scale: float) -> None:
     median_row("together", [sum(pair) for pair in zip(prefix, rank, strict=True)], "s", target=0.2)
 
 
-def time_report(fault: str, verdict: str, job_file: str = "faulty_job.py", before: Sequence[str] = ()) -> float:
+def time_report(
+    fault: str, verdict: str, job_file: str = "faulty_job.py", before: Sequence[str] = ()
+) -> float:
     torchrun = [BIN / "torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=3"]
     command = [*before, LOCKSTEP, "run", "--require", *torchrun, HERE / job_file, fault]
     with tempfile.TemporaryDirectory() as folder:

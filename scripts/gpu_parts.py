@@ -58,7 +58,9 @@ class Runner:
 
     def test(self, row: Row, arguments: list[str]) -> None:
         results = LOGS / f"{row.part}.xml"
-        succeeded = self.run(row, [sys.executable, "-m", "pytest", "-m", "", f"--junitxml={results}", *arguments])
+        succeeded = self.run(
+            row, [sys.executable, "-m", "pytest", "-m", "", f"--junitxml={results}", *arguments]
+        )
         for case in ElementTree.parse(results).iterfind(".//testcase[@name]") if results.exists() else []:
             if case.find("failure") is not None or case.find("error") is not None:
                 row.fail(f"failed: {case.get('name')}")
@@ -86,7 +88,9 @@ class Runner:
         monitor = Path(sysconfig.get_path("platlib"), "torch_lockstep/lockstep-monitor")
         settings = [f"-DLOCKSTEP_TORCH={torch.__path__[0]}", f"-DLOCKSTEP_MONITOR={monitor}"]
         configure = ["cmake", "--preset=accelerator", "-DLOCKSTEP_TESTS=OFF", *settings]
-        if self.run(row, configure) and self.run(row, ["cmake", "--build", "build/accelerator", f"-j{CORES}"]):
+        if self.run(row, configure) and self.run(
+            row, ["cmake", "--build", "build/accelerator", f"-j{CORES}"]
+        ):
             self.test(row, ["tests/train/test_devices.py"])
         else:
             row.fail("the C++ library did not build")

@@ -19,6 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 CONFIG = Path(__file__).parents[1] / ".clang-tidy"
+CUDA_PACKAGES = ("nvidia/cu13", "nvidia/nccl", "triton/backends/nvidia")
 
 
 def torch_flags() -> list[str]:
@@ -27,6 +28,8 @@ def torch_flags() -> list[str]:
         sys.exit("tidy.py: torch is not installed: run `make lint`")
     include = Path(spec.origin).parent / "include"
     system = [include, include / "torch/csrc/api/include", sysconfig.get_path("include")]
+    # For the stand-in, as in tests/standin/run.
+    system += [include.parents[1] / name / "include" for name in CUDA_PACKAGES]
     return ["-std=c++20", "-Isrc", "-DUSE_C10D_GLOO", *(f"-isystem{folder}" for folder in system)]
 
 

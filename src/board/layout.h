@@ -206,8 +206,8 @@ struct DeviceProgress {
   std::atomic<std::uint32_t> base;
   std::atomic<BackendFailure::Kind> failure;
   std::atomic<std::int32_t> driver_answer;  ///< A CUresult, asked for after a failure.
-  std::atomic<std::int64_t> failed_at;  ///< Written after `failure`; 0 if there is none.
-  std::atomic<std::int64_t> seen_at;    ///< Written after the marks; 0 if they never were.
+  std::atomic<std::int64_t> failed_at;      ///< Written after `failure`; 0 if there is none.
+  std::atomic<std::int64_t> seen_at;        ///< Written after the marks; 0 if they never were.
   std::atomic<std::int64_t> moved_at;
   Marks marks;
 };

@@ -141,6 +141,14 @@ constexpr Cause kErrorRows[] = {
      "Native code has damaged the heap. Run again with PYTHONFAULTHANDLER=1 to see the Python line, and "
      "check "
      "that extensions were built for this torch."},
+    {"",
+     [](const Clues& c) {
+       return c.raised({"illegal memory access", "device-side assert", "CUDA error: unspecified",
+                        "CUDA error: unknown", "misaligned address", "illegal instruction"});
+     },
+     "CUDA reports a kernel's error late, on another line. Run again with CUDA_LAUNCH_BLOCKING=1 to see the "
+     "right one; an index out of range is the usual cause. If it is always one GPU, look for Xid lines in "
+     "`dmesg`."},
     {"", [](const Clues& c) { return c.raised({"Memory access fault by GPU"}); },
      "A kernel touched memory that is not its own; an index out of range is the usual cause. Run again with "
      "HIP_LAUNCH_BLOCKING=1 and PYTHONFAULTHANDLER=1 to see the line. If it is always one GPU, see `dmesg`."},

@@ -108,12 +108,13 @@ constexpr Cause kHangRows[] = {
     {"groups-created-differently",
      [](const Clues& c) {
        return c.side_that([&](const Side& side) {
-         return c.fault.verdict == Verdict::stalled && side.call != nullptr && side.call->stream != kNoStream &&
-                c.job.stream(side.call->stream).counts_splits &&
+         return c.fault.verdict == Verdict::stalled && side.call != nullptr &&
+                side.call->stream != kNoStream && c.job.stream(side.call->stream).counts_splits &&
                 !c.job.absent(side.call->stream, side.call->sequence).empty();
        });
      },
-     "Making this group splits a NCCL communicator, which waits for all of that one's ranks. Call new_group() "
+     "Making this group splits a NCCL communicator, which waits for all of that one's ranks. Call "
+     "new_group() "
      "or split_group() on every rank, members or not, in the same order and with the same ranks."},
 
     {"every-rank-receives-before-it-sends", sends_and_receives_block_each_other,

@@ -296,15 +296,6 @@ constexpr Cause kRecordRows[] = {
      "The error itself is earlier in the output, or in the workers' own files. Give `lockstep explain` the "
      "whole "
      "log, with every rank's stderr."},
-    {"",
-     [](const Clues& c) {
-       return c.raised({"illegal memory access", "device-side assert", "CUDA error: unspecified",
-                        "CUDA error: unknown", "misaligned address", "illegal instruction"});
-     },
-     "CUDA reports a kernel's error late, on another line. Run again with CUDA_LAUNCH_BLOCKING=1 to see the "
-     "right "
-     "one; an index out of range is the usual cause. If it is always one GPU, look for Xid lines in "
-     "`dmesg`."},
     {"a-rank-never-joins",
      [](const Clues& c) {
        return c.raised({"waiting for clients", "store based barrier", "RendezvousTimeoutError"});

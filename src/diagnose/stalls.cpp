@@ -103,7 +103,8 @@ void tell_where_cpu_is(const Job& job, Side& side) {
 
 std::string_view why_nobody_is_late(const Job& job, const Call& call) {
   if (!job.absent(call.stream, call.sequence).empty())
-    return "the ranks wait for each other, but a thread that was not seen to be blocked could still break the cycle";
+    return "the ranks wait for each other, but a thread that was not seen to be blocked could still break "
+           "the cycle";
   if (call.on_device != OnDevice::unfinished)
     return "every member has made this call, so the time goes in the transfer, or in calls queued before it";
   const auto is_seen_inside = [&](int member) {

@@ -109,8 +109,8 @@ void DeviceMarks::freeze(BackendFailure::Kind kind) {
   progress_.failed_at.store(os::now().count());
 }
 
-// The backend gives one error for a broken link and for a failed device. Its watchdog has just been asking the
-// driver too, and may end the process next. Should the driver not answer, no lock is held.
+// The backend gives one error for a broken link and for a failed device. Its watchdog has just been asking
+// the driver too, and may end the process next. Should the driver not answer, no lock is held.
 void DeviceMarks::ask_whether_device_failed(std::unique_lock<std::mutex>& lock) {
   const DeviceMarks* asker = pinned().owner;
   if (asker == nullptr || asker->progress_.failure.load() != BackendFailure::Kind::error) return;

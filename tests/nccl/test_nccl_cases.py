@@ -4,10 +4,11 @@ import pytest
 
 from harness import cases
 
+KERNEL_FAILS = "barrier_in_finally_hides_error"
 # These lean most on how NCCL waits. The others are marked slow.
 QUICK = {
     "all_gather_different_shapes",
-    "barrier_in_finally_hides_error",
+    KERNEL_FAILS,
     "both_ranks_recv_first",
     "ddp_join_uneven_inputs",
     "destroy_and_init_again",
@@ -31,4 +32,13 @@ def test_case(nccl, script):
     case, moved = cases.expectation(script), nccl.move(script)
     if script.stem == "split_group_skipped_by_a_member":  # Its calls do not block the CPU, so it can leave.
         case["verdict"].append("missing")
-    cases.check(nccl.run(moved, *cases.options_for(case), ranks=case["ranks"]), moved, case)
+    # Its error is a kernel's, which CUDA would raise on a later line.
+    variables = {"CUDA_LAUNCH_BLOCKING": 1} if script.stem == KERNEL_FAILS else {}
+    cases.check(nccl.run(moved, *cases.options_for(case), ranks=case["ranks"], **variables), moved, case)
+
+
+def test_a_kernel_error_on_a_later_line_comes_with_the_way_to_find_its_own(nccl):
+    [script] = (script for script in cases.scripts("faulty") if script.stem == KERNEL_FAILS)
+    result = nccl.run(nccl.move(script), ranks=cases.expectation(script)["ranks"])
+    result.assert_finding("rank_failed", culprits=[1])
+    assert "CUDA_LAUNCH_BLOCKING=1" in result.report["advice"][0]

@@ -107,6 +107,15 @@ TEST_F(TwoWorlds, ATagForEachMessageLeavesRoomForGroups) {
   EXPECT_GT(first.slab().unchecked.load(), 0);
 }
 
+TEST_F(TwoWorlds, OnlyNcclSkipsAnEmptyCollective) {
+  CallSpec on_gpu = call_of(Op::all_reduce, 0);
+  on_gpu.device.type = 1;
+  send(first, on_gpu);
+  EXPECT_EQ(first.recorded_calls(), 0);
+  send(first, call_of(Op::all_reduce, 0));
+  EXPECT_EQ(first.recorded_calls(), 1);
+}
+
 TEST_F(TwoWorlds, ThreadsOfOneRankMayCallAtOnce) {
   constexpr int kCalls = 2000;
   const auto play = [](World& world) {
@@ -118,6 +127,26 @@ TEST_F(TwoWorlds, ThreadsOfOneRankMayCallAtOnce) {
                                                  std::jthread(play, std::ref(second))};
   }
   EXPECT_EQ(first.recorded_calls(), 2 * kCalls);
+}
+
+// As Megatron makes them: every rank is told of every group.
+TEST(LargeWorld, CallsAreStillComparedAfterTensOfThousandsOfGroups) {
+  constexpr int kSize = 16384;
+  const ScratchFolder folder;
+  World first(board::path_for("test"), kSize, 0, false, std::make_unique<PlainHost>());
+  World second(board::path_for("test"), kSize, 1, false, std::make_unique<PlainHost>());
+  int number = 0;
+  const auto make = [&](int start, int count, int stride, Handle handle) {
+    GroupSpec spec{.name = std::to_string(++number), .backend_by_device = {{"cpu", "gloo"}}};
+    for (int i = 0; i < count; ++i) spec.members.push_back(start + i * stride);
+    for (World* world : {&first, &second}) world->finish_group(world->begin_group(spec), handle);
+  };
+  for (int start = 0; start < 1024; ++start) make(start, 16, 1024, 0);
+  for (int start = 0; start < 2 * kSize; ++start) make(start % kSize, 1, 1, 0);
+  for (int start = kSize - 8; start >= 0; start -= 8) make(start, 8, 1, start == 0 ? kGroup : 0);
+  EXPECT_FALSE(first.slab().forgot_streams.load());
+  EXPECT_TRUE(send(first, call_of(Op::all_reduce, 1)));
+  EXPECT_FALSE(send(second, call_of(Op::all_reduce, 2)));
 }
 
 }  // namespace
