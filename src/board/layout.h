@@ -17,7 +17,7 @@
 namespace lockstep::board {
 
 /// Changes with any change to this file. Only processes of one format share a board.
-inline constexpr std::uint32_t kFormat = 0x4c6b0005;
+inline constexpr std::uint32_t kFormat = 0x4c6b0006;
 
 inline constexpr std::size_t kRecords = 8192;
 inline constexpr std::size_t kSlots = 1024;
@@ -205,7 +205,8 @@ constexpr std::uint32_t mark_value(std::uint32_t base, Position position, Stage 
 struct DeviceProgress {
   std::atomic<std::uint32_t> base;
   std::atomic<BackendFailure::Kind> failure;
-  std::atomic<std::int32_t> driver_answer;  ///< A CUresult, asked for after a failure.
+  std::atomic<bool> has_device_error;  ///< Written after `device_error`, once.
+  std::array<char, 96> device_error;
   std::atomic<std::int64_t> failed_at;      ///< Written after `failure`; 0 if there is none.
   std::atomic<std::int64_t> seen_at;        ///< Written after the marks; 0 if they never were.
   std::atomic<std::int64_t> moved_at;

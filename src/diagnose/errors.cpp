@@ -35,6 +35,12 @@ bool began_handling_just_before(const Rank& rank, const Call& call) {
   return call.handling != 0 && std::ranges::count_if(rank.calls, under_it) <= kMostCallsInHandler;
 }
 
+// After a kernel's error, every CUDA call raises it again, as in a `finally` block.
+const Exception* where_it_began(const std::vector<const Exception*>& chain) {
+  const auto is_of_device = [](const Exception* one) { return one->message.starts_with("CUDA error"); };
+  return is_of_device(chain[0]) ? *std::find_if(chain.rbegin(), chain.rend(), is_of_device) : chain[0];
+}
+
 Ending ending_by_exception(const Job& job, const Rank& rank, const Exception& last) {
   const auto chain = chain_of(last);
   const auto stop =
@@ -42,7 +48,7 @@ Ending ending_by_exception(const Job& job, const Rank& rank, const Exception& la
   if (stop != chain.end()) return {Ending::Kind::interrupted, *stop};
   const auto echo =
       std::find_if(chain.rbegin(), chain.rend(), [](auto* one) { return is_echo(classify(*one)); });
-  if (echo == chain.rend()) return {Ending::Kind::failed, &last};
+  if (echo == chain.rend()) return {Ending::Kind::failed, where_it_began(chain)};
   // A `finally: barrier()` turns a rank's own error into what looks like an echo.
   const Call* call = first_unanswered_call(job, rank);
   if (call == nullptr && !rank.calls.empty()) call = &rank.calls.back();

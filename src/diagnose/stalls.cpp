@@ -105,6 +105,8 @@ std::string_view why_nobody_is_late(const Job& job, const Call& call) {
   if (!job.absent(call.stream, call.sequence).empty())
     return "the ranks wait for each other, but a thread that was not seen to be blocked could still break "
            "the cycle";
+  if (call.sequence == 0 || (call.sequence == 1 && call.state == CallState::entered))
+    return "every member has made this call, and the backend is still connecting them";
   if (call.on_device != OnDevice::unfinished)
     return "every member has made this call, so the time goes in the transfer, or in calls queued before it";
   const auto is_seen_inside = [&](int member) {

@@ -10,26 +10,6 @@ std::string text_of(const std::array<char, Size>& field) {
   return {field.begin(), std::ranges::find(field, '\0')};
 }
 
-// The errors of cuda.h after which a context is unusable, in the words that torch prints for them.
-std::optional<Exception> device_error(int answer) {
-  static const std::map<int, std::string_view> kWords = {
-      {214, "uncorrectable ECC error encountered"},
-      {220, "uncorrectable NVLink error detected during the execution"},
-      {226, "Invalid access of peer GPU memory over nvlink or a hardware error"},
-      {700, "an illegal memory access was encountered"},
-      {702, "the launch timed out and was terminated"},
-      {710, "device-side assert triggered"},
-      {714, "hardware stack error"},
-      {715, "an illegal instruction was encountered"},
-      {716, "misaligned address"},
-      {717, "operation not supported on global/shared address space"},
-      {718, "invalid program counter"},
-      {719, "unspecified launch failure"}};
-  const auto found = kWords.find(answer);
-  if (found == kWords.end()) return std::nullopt;
-  return Exception{.message = "CUDA error: " + std::string(found->second)};
-}
-
 }  // namespace
 
 std::optional<StreamId> CallReader::stream_with(board::StreamKey key) const {
@@ -141,8 +121,11 @@ std::optional<Call> CallReader::call_from(const board::Slab& slab, const board::
 
 void CallReader::read_device_and_notes(const board::Slab& slab, Rank& rank) {
   const board::DeviceProgress& device = slab.device;
-  if (const std::int64_t at = device.failed_at.load())
-    rank.backend_failure = {device.failure.load(), Duration(at), device_error(device.driver_answer.load())};
+  if (const std::int64_t at = device.failed_at.load()) {
+    rank.backend_failure = {device.failure.load(), Duration(at)};
+    if (device.has_device_error.load())
+      rank.backend_failure->device_error = {.message = "CUDA error: " + text_of(device.device_error)};
+  }
   if (const std::int64_t at = device.seen_at.load())
     rank.device_reading = {Duration(at), Duration(device.moved_at.load())};
   rank.unchecked_calls = slab.unchecked.load();

@@ -11,7 +11,8 @@ namespace {
 // From cuda.h. Every function returns 0 on success.
 constexpr int kCaptureModeRelaxed = 2;
 constexpr unsigned kRegisterPortableAndMapped = 0x3;
-constexpr unsigned kWriteWithoutBarrier = 0x1;
+constexpr int kNotReady = 600;
+constexpr int kFirstCaptureError = 900;
 
 struct Driver {
   template <typename... Arguments>
@@ -40,6 +41,7 @@ struct Driver {
   Function<int*> exchange_capture_mode{*this, kCuda, "cuThreadExchangeStreamCaptureMode"};
   Function<void*, int*, std::uint64_t*> get_capture{*this, kCuda, "cuStreamGetCaptureInfo"};
   Function<void*> query{*this, kCuda, "cuStreamQuery"};
+  Function<int, const char**> get_words{*this, kCuda, "cuGetErrorString"};
   Function<void*, std::size_t, unsigned> register_memory{*this, kCuda, "cuMemHostRegister_v2"};
   Function<std::uint64_t*, void*, unsigned> get_address{*this, kCuda, "cuMemHostGetDevicePointer_v2"};
   Function<void*, std::uint64_t, std::uint32_t, unsigned> write{*this, kCuda, "cuStreamWriteValue32_v2"};
@@ -112,14 +114,16 @@ std::uint64_t CudaStream::share(void* memory, std::size_t size) const {
 }
 
 bool CudaStream::write(std::uint64_t address, std::uint32_t value) const {
-  return in_context(context_, [&] { return driver().write(stream_, address, value, kWriteWithoutBarrier); });
+  return in_context(context_, [&] { return driver().write(stream_, address, value, 0); });
 }
 
-int CudaStream::query_device() const {
+std::string_view CudaStream::device_error() const {
   int answer = 0;
   // The default stream, as this one may be capturing by now, or be gone.
   in_context(context_, [&] { return (answer = driver().query.call(nullptr)) == 0; });
-  return answer;
+  const char* words = nullptr;
+  const bool has_failed = answer != 0 && answer != kNotReady && answer < kFirstCaptureError;
+  return has_failed && driver().get_words(answer, &words) ? words : "";
 }
 
 }  // namespace lockstep::tap

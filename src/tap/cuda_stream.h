@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string_view>
 
 namespace lockstep::tap {
 
@@ -31,8 +32,8 @@ class CudaStream {
   /// blocks while the stream's queue is full, so hold no lock.
   bool write(std::uint64_t address, std::uint32_t value) const;
 
-  /// The driver's answer when asked whether the device is idle. Once the device has failed, it is the error.
-  int query_device() const;
+  /// The driver's words for why the device has failed; empty if it has not. May block.
+  std::string_view device_error() const;
 
  private:
   CudaStream() = default;

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <csignal>
+#include <exception>
 
 #include "os/clock.h"
 #include "os/futex.h"
@@ -21,6 +22,7 @@ struct Pinned {
   std::uint64_t address = 0;
   DeviceMarks* owner = nullptr;
   std::optional<CudaStream> stream;  // The owner's first.
+  std::terminate_handler earlier_handler = nullptr;
 };
 
 Pinned& pinned() {
@@ -56,6 +58,7 @@ void DeviceMarks::start(const CudaStream& stream) {
     if (memory == MAP_FAILED) return;
     process.words = static_cast<board::Marks*>(memory);
     process.address = stream.share(memory, sizeof(board::Marks));
+    process.earlier_handler = std::set_terminate(on_terminate);
   }
   if (process.address == 0) return;
 
@@ -85,11 +88,15 @@ void DeviceMarks::start(const CudaStream& stream) {
 bool DeviceMarks::write(const CudaStream& stream, board::Position position, board::Stage stage) {
   if (stream.capture() != 0) return false;
   std::call_once(started_, [&] { start(stream); });
-  return address_ != 0 && stream.write(address_ + sizeof(std::uint32_t) * board::device_mark_index(position),
-                                       board::mark_value(base_, position, stage));
+  const bool is_written =
+      address_ != 0 && stream.write(address_ + sizeof(std::uint32_t) * board::device_mark_index(position),
+                                    board::mark_value(base_, position, stage));
+  if (is_written) has_written_.store(true, std::memory_order_relaxed);
+  return is_written;
 }
 
 void DeviceMarks::copy() {
+  if (!has_written_.load(std::memory_order_relaxed)) return;
   const std::int64_t now = os::now().count();
   bool has_moved = false;
   for (std::size_t i = 0; i < progress_.marks.size(); ++i) {
@@ -116,9 +123,35 @@ void DeviceMarks::ask_whether_device_failed(std::unique_lock<std::mutex>& lock) 
   if (asker == nullptr || asker->progress_.failure.load() != BackendFailure::Kind::error) return;
   const std::optional<CudaStream> stream = pinned().stream;
   lock.unlock();
-  const int answer = stream ? stream->query_device() : 0;
+  const std::string_view words = stream ? stream->device_error() : "";
   lock.lock();
-  if (pinned().owner == asker) asker->progress_.driver_answer.store(answer);
+  if (pinned().owner == asker && !words.empty()) pinned().owner->note_device_error(words);
+}
+
+void DeviceMarks::note_device_error(std::string_view words) {
+  if (progress_.has_device_error.load()) return;
+  words.copy(progress_.device_error.data(), progress_.device_error.size() - 1);
+  progress_.has_device_error.store(true);
+  freeze(BackendFailure::Kind::error);
+}
+
+// ProcessGroupNCCL's watchdog usually meets a kernel's error before Python does, and lets it abort the process.
+void DeviceMarks::on_terminate() {
+  constexpr std::string_view kPrefix = "CUDA error: ";
+  try {
+    if (const auto uncaught = std::current_exception()) std::rethrow_exception(uncaught);
+  } catch (const std::exception& error) {
+    const std::string_view text = error.what();
+    if (const std::size_t at = text.find(kPrefix); at != std::string_view::npos) {
+      const std::string_view rest = text.substr(at + kPrefix.size());
+      const std::lock_guard lock(pinned().mutex);
+      if (pinned().owner != nullptr) pinned().owner->note_device_error(rest.substr(0, rest.find('\n')));
+    }
+  } catch (...) {
+    // It has no words to keep.
+  }
+  if (pinned().earlier_handler != nullptr) pinned().earlier_handler();
+  std::abort();
 }
 
 void DeviceMarks::note_result(Token call, std::optional<BackendFailure::Kind> failure) {

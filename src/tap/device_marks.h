@@ -41,15 +41,18 @@ class DeviceMarks {
 
  private:
   void start(const CudaStream& stream);
+  [[noreturn]] static void on_terminate();
   // These need the process's lock.
   void copy();
   void freeze(BackendFailure::Kind kind);
+  void note_device_error(std::string_view words);
   static void ask_whether_device_failed(std::unique_lock<std::mutex>& lock);
 
   board::DeviceProgress& progress_;
   const std::uint32_t base_;
   std::atomic<board::Position> errors_expected_up_to_ = 0;
   std::once_flag started_;
+  std::atomic<bool> has_written_ = false;  // Until then, the words say nothing of the device.
   std::uint64_t address_ = 0;  // Of the words, for the device; 0 if it cannot write them.
   std::atomic<std::uint32_t> stop_requests_ = 0;
   std::thread copier_;

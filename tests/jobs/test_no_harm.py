@@ -118,33 +118,6 @@ def test_a_fake_world_is_recorded_and_not_judged(lab):
     assert result.stdout == "101\n"
 
 
-@pytest.mark.parametrize("end", ["capture_end", "capture_end_pre"])
-def test_one_rank_may_replay_a_graph_while_another_runs_eagerly(lab, end):
-    script = lab.script(
-        f"""
-        # With no GPU, the capture is a real call on both ranks, and the replay a call on the backend.
-        Graph = torch.cuda.CUDAGraph
-        Graph.capture_begin = Graph.{end} = lambda graph: None
-        dist.init_process_group("gloo")
-        Graph.capture_begin(None)
-        dist.all_reduce(torch.ones(2))
-        Graph.{end}(None)
-        if dist.get_rank() == 0:
-            dist.all_reduce(torch.ones(2))
-        else:
-            dist.group.WORLD._get_backend(torch.device("cpu")).allreduce([torch.ones(2)]).wait()
-        dist.barrier()
-        other = dist.new_group()
-        say("finished")
-        dist.all_reduce(torch.ones(1 + dist.get_rank()), group=other)  # <- here
-        """,
-        init=False,
-    )
-    result = lab.run(guarded(forkrun(script, ranks=2)))
-    assert result.stdout.count("finished") == 2
-    result.assert_finding("mismatch", marked_in=script)
-
-
 def test_the_members_of_a_split_group_may_name_it_differently(lab):
     script = lab.script("""
         # As on NCCL, where the name is no part of the meeting.

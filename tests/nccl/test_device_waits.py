@@ -5,7 +5,6 @@ import json
 import pytest
 
 from harness import LOCKSTEP
-from harness.nccl import IS_NCCL2
 
 STEPS = """
 for step in range(5):
@@ -90,12 +89,12 @@ def test_a_stuck_gpu_in_ddp_is_named(nccl):
 
 
 def test_status_shows_who_waits_for_whose_gpu_and_the_warning_goes_when_the_job_resumes(lab, nccl):
-    script = nccl.script("""
+    script = nccl.script(f"""
         loss = ones()
         torch.cuda._sleep(1)
         torch.cuda.synchronize()
         if rank == 1:
-            torch.cuda._sleep(14 * 10**9)
+            torch.cuda._sleep({44 if nccl.is_real else 10} * 10**9)  # An H100 counts 2 cycles a nanosecond.
         dist.all_reduce(loss)
         say(loss.item())
         connect()
@@ -206,7 +205,7 @@ def test_a_failed_kernel_that_the_watchdog_meets_first_is_no_network_error(nccl)
     """)
     result = nccl.run(script)
     result.assert_finding("rank_failed", culprits=[1])
-    assert ("device-side assert" if IS_NCCL2 else "SIGABRT") in result.report["summary"]
+    assert "device-side assert" in result.report["summary"]
 
 
 def test_a_wait_within_torch_is_a_stall(nccl):

@@ -25,7 +25,7 @@ def test_calls_are_counted_at_each_replay_and_not_at_the_capture(nccl):
             first.replay()
         second.replay() if rank == 0 else dist.all_reduce(other)
         say(total.item(), before, torch_lockstep.recorded_calls())
-        time.sleep(4)
+        time.sleep(4 + CONNECT_S)
         del first, second, unused
         dist.destroy_process_group()
     """

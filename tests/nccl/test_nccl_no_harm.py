@@ -53,7 +53,7 @@ torch.cuda.synchronize()
 
 @pytest.mark.parametrize("blocking_wait", [0, 1])
 def test_no_kind_of_call_is_left_looking_unfinished(nccl, blocking_wait):
-    script = nccl.script(EVERY_CALL + "time.sleep(6)\ndist.destroy_process_group()")
+    script = nccl.script(EVERY_CALL + "time.sleep(6 + CONNECT_S)\ndist.destroy_process_group()")
     result = nccl.run(script, "--stall-warning", "3", TORCH_NCCL_BLOCKING_WAIT=blocking_wait)
     result.assert_healthy()
     assert "stalled" not in result.stderr
@@ -81,7 +81,7 @@ def test_a_receive_that_nothing_waits_for_yet_is_no_stall(nccl):
         message = ones()
         if rank == 0:
             work = dist.irecv(message, 1)
-        time.sleep(5)
+        time.sleep(5 + CONNECT_S)
         (work if rank == 0 else dist.isend(message, 0)).wait()
         torch.cuda.synchronize()
         dist.destroy_process_group()

@@ -114,9 +114,9 @@ class Job:
 
         return wait_until(matches, repr(pattern))
 
-    def finish(self, boards_left=0):
+    def finish(self, boards_left=0, limit=TIME_LIMIT_S):
         """Wait for the end. `boards_left` is for jobs beside others; None checks nothing."""
-        status = self.process.wait(TIME_LIMIT_S)
+        status = self.process.wait(limit)
         wait_until(lambda: not self.pids(), "the job's last process to leave", LINGER_LIMIT_S)
         if boards_left is not None:
             assert len(self._lab.boards()) == boards_left, f"left behind: {self._lab.boards()}"

@@ -10,8 +10,11 @@ import pytest
 
 from harness import cases
 from harness.commands import PYTHON, ROOT, TORCH, forkrun, guarded
+from harness.lab import TIME_LIMIT_S
 
 IS_NCCL2 = TORCH >= (2, 16)
+# On a GPU that the tests share, NCCL takes seconds to connect the ranks. That must not be the stall that is found.
+CONNECT_ON_GPU_S = 7
 
 CANNOT_RUN = {
     "async_two_groups_opposite_order": "on NCCL this order blocks while the ranks connect",
@@ -93,6 +96,7 @@ class Nccl:
     def __init__(self, lab, is_real):
         self._lab = lab
         self.is_real = is_real
+        self._connect_s = CONNECT_ON_GPU_S if is_real else 0
 
     def environment(self, **variables):
         """A test that sets a variable of the stand-in's is skipped on GPUs."""
@@ -111,17 +115,23 @@ class Nccl:
         `init` holds more arguments for init_process_group.
         """
         start = f'dist.init_process_group("nccl", {init})\nconnect()\n' if init is not None else ""
-        text = f'{CHOOSE_GPU}rank = int(os.environ["RANK"])\n{HELPERS}{start}{textwrap.dedent(body)}'
+        names = f'rank, CONNECT_S = int(os.environ["RANK"]), {self._connect_s}\n'
+        text = CHOOSE_GPU + names + HELPERS + start + textwrap.dedent(body)
         return self._lab.script(text, init=False)
 
     def start(self, script, *options, ranks=2, guard=True, **variables):
+        """The stall options are raised by the script's CONNECT_S."""
+        options = [
+            float(word) + self._connect_s if before.startswith("--stall-") else word
+            for before, word in zip(("", *options), options, strict=False)
+        ]
         command = forkrun(script, ranks=ranks)
         return self._lab.start(
             guarded(command, *options) if guard else command, env=self.environment(**variables)
         )
 
     def run(self, script, *options, **settings):
-        return self.start(script, *options, **settings).finish()
+        return self.start(script, *options, **settings).finish(limit=70 if self.is_real else TIME_LIMIT_S)
 
     def move(self, script):
         """Rewrite a case for NCCL and CUDA, or skip the test. Every line keeps its number."""
@@ -147,9 +157,9 @@ class Nccl:
         return moved
 
     def _obstacle_to(self, script, case):
-        if self.is_real and "lightning" in case["needs"]:
+        if self.is_real and {"accelerate", "lightning", "transformers"} & set(case["needs"]):
             import torch
 
             if torch.cuda.device_count() < case["ranks"]:
-                return "Lightning needs a GPU for each rank"
+                return "its library needs a GPU for each rank"
         return CANNOT_RUN.get(script.stem)

@@ -52,6 +52,10 @@ int cuStreamGetCaptureInfo(cudaStream_t stream, int* status, unsigned long long*
   *status = *id != 0 ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
   return standin::device_error();
 }
+int cuGetErrorString(int error, const char** words) {
+  if (error == cudaErrorAssert) return answer(words, "device-side assert triggered");
+  return answer(words, error == cudaErrorECCUncorrectable ? "uncorrectable ECC error encountered" : "unknown error");
+}
 int cuStreamQuery(cudaStream_t stream) {
   return cudaStreamQuery(stream);
 }
@@ -64,7 +68,8 @@ int cuMemHostGetDevicePointer_v2(void** on_device, void* on_host, unsigned) {
   return answer(on_device, on_host);
 }
 int cuStreamWriteValue32_v2(cudaStream_t stream, std::atomic<std::uint32_t>* word, std::uint32_t value,
-                            unsigned) {
+                            unsigned flags) {
+  if (flags != 0) return cudaErrorInvalidValue;  // cuda.h: the one flag is not supported in the v2 API.
   standin::count_call("cuStreamWriteValue32");
   standin::enqueue(stream, [=] { word->store(value); });
   return standin::device_error();

@@ -34,7 +34,7 @@ NO_NCCL(ncclDevCommCreate) NO_NCCL(ncclPutSignal) NO_NCCL(ncclSignal) NO_NCCL(nc
 NO_NCCL(ncclRedOpCreatePreMulSum) NO_NCCL(ncclRedOpDestroy)
 
 NO_DRIVER(cuCtxSetCurrent) NO_DRIVER(cuDeviceGetAttribute)
-NO_DRIVER(cuFuncGetAttribute) NO_DRIVER(cuFuncSetAttribute) NO_DRIVER(cuFuncSetCacheConfig) NO_DRIVER(cuGetErrorString)
+NO_DRIVER(cuFuncGetAttribute) NO_DRIVER(cuFuncSetAttribute) NO_DRIVER(cuFuncSetCacheConfig)
 NO_DRIVER(cuLaunchCooperativeKernel) NO_DRIVER(cuLaunchKernelEx) NO_DRIVER(cuLinkAddData_v2) NO_DRIVER(cuLinkComplete)
 NO_DRIVER(cuLinkCreate_v2) NO_DRIVER(cuModuleLoad) NO_DRIVER(cuModuleLoadDataEx) NO_DRIVER(cuModuleUnload)
 NO_DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessor) NO_DRIVER(cuPointerGetAttribute)
