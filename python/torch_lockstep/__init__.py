@@ -30,12 +30,9 @@ def _autoload() -> None:
     """Run by every `import torch`, which fails if this does. So it must be quick, and never raise."""
     if "LOCKSTEP_RUN" not in os.environ:
         _unpack_carrier()
-    switch = os.environ.get("LOCKSTEP", "")
-    if switch.lower() in ("", "0", "false", "no", "off"):
+    if os.environ.get("LOCKSTEP", "").lower() in ("", "0", "false", "no", "off"):
         return
     try:
-        if switch.lower() not in ("1", "true", "yes", "on"):
-            raise ValueError(f"LOCKSTEP is {switch!r}, but must be 1 or 0")
         from . import _hooks, _ray, _versions
 
         release = _versions.torch_release(sys.modules["torch"].__path__[0])

@@ -11,6 +11,8 @@ from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
+from . import _signals, _threads
+
 Json = dict[str, Any]
 
 # As the tap does, so that a thread's stack can be compared with a call's.
@@ -41,6 +43,7 @@ def _one_exception(error: BaseException) -> Json:
         "type": type(error).__name__,
         "message": _TENSOR_VALUES.sub(r"\1(...)", message[:_LONGEST_MESSAGE]),
         "stack": (callers + _frames(traceback.walk_tb(trace)))[-_DEEPEST // 2 :],
+        "answers_signal": _signals.is_raised_on_purpose_by_handler(error),
     }
 
 
@@ -60,6 +63,15 @@ def _stops_the_job(error: BaseException) -> bool:
     return type(error).__name__ == "SIGTERMException"  # Lightning's, a SystemExit.
 
 
+def uncaught_error() -> BaseException | None:
+    """pytest and consoles set last_value too, and go on. Only an uncaught error has left the outermost frame."""
+    error: BaseException | None = getattr(sys, "last_value", None)
+    trace = getattr(error, "__traceback__", None)
+    if trace is None or sys.flags.inspect or hasattr(sys, "ps1") or trace.tb_frame.f_back is not None:
+        return None
+    return error if trace.tb_frame.f_globals.get("__name__") in ("__main__", "runpy") else None
+
+
 def child_processes() -> list[int]:
     """Read the set itself: active_children() would reap the dead ones from under their owner."""
     children = getattr(sys.modules.get("multiprocessing.process"), "_children", ())
@@ -76,12 +88,17 @@ def threads() -> list[Json]:
             continue
         thread = known.get(ident)
         error = handled.get(ident)
+        # Until it leaves the program, a signal's handler can wake the main thread.
+        is_main = thread is threading.main_thread()
+        has_left = is_main and _threads.has_left_the_program(frame)
         described.append(
             {
                 # Before Python 3.13, a forked child's main thread keeps its parent's native_id.
-                "id": os.getpid() if thread is threading.main_thread() else thread and thread.native_id,
+                "id": os.getpid() if is_main else thread and thread.native_id,
                 "name": thread.name if thread else "",
                 "daemon": thread is None or thread.daemon,
+                "has_left": has_left,
+                "idle": is_main == has_left and _threads.is_idle(frame),
                 "stack": stack_of(frame),
                 # Before Python 3.12 it is an exc_info triple.
                 "handling": exception(error[1] if isinstance(error, tuple) else error),

@@ -2,59 +2,80 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import functools
+import os
 import sys
 import threading
-from types import TracebackType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
-from . import _describe
-from ._seat import current_seat
+from ._signals import SuppressOurs
 
+if TYPE_CHECKING:
+    from ._seat import Seat
 
-def _note_uncaught(error: BaseException | None) -> None:
-    seat = current_seat()
-    interactive = sys.flags.inspect or hasattr(sys, "ps1")
-    if seat is not None and error is not None and not interactive:
-        with contextlib.suppress(Exception):
-            seat.note_exception(error)
-            seat.update_fate(raised=True)
+# Taken early, as trackers put functions of their own in these places.
+_EXIT, _SUDDEN_EXIT = sys.exit, os._exit
 
 
-def _note_main_thread_done() -> None:
-    # For when another library has replaced sys.excepthook. pytest sets last_value too, and goes on; only
-    # an exception that nothing caught has a traceback that starts in the main module.
-    error = getattr(sys, "last_value", None)
-    trace = getattr(error, "__traceback__", None)
-    if trace is not None and trace.tb_frame.f_globals.get("__name__") in ("__main__", "runpy"):
-        _note_uncaught(error)
+def _seat() -> Seat | None:
+    # The rest of the package is imported only by processes that make a group.
+    module = sys.modules.get("torch_lockstep._seat")
+    return module.current_seat() if module is not None else None
+
+
+def _note_uncaught_error() -> None:
+    if seat := _seat():
+        with SuppressOurs(Exception):
+            seat.note_uncaught_error()
+
+
+def _before_exit(status: Any) -> None:
+    """mp.spawn, like many scripts, catches the error and exits from the handler."""
+    if (seat := _seat()) and threading.current_thread() is threading.main_thread():
+        with SuppressOurs(Exception):
+            seat.note_exit_call(sys._getframe().f_back)
+
+
+def _before_sudden_exit(status: Any) -> None:
+    """Without this, a rank that multiprocessing forked could not be told from one that was killed."""
+    if status:
+        _note_uncaught_error()
+    if seat := _seat():
+        with SuppressOurs(Exception):
+            seat.tap.note_exit(status)
+
+
+class _LastExitHandler:
+    """Exit handlers that are older than ours run after it, and may communicate. Python drops them all last."""
+
+    has_run = False
+
+    def __call__(self) -> None:
+        self.has_run = True
+        _note_uncaught_error()
+
+    def __del__(self) -> None:
+        if not self.has_run:  # atexit._clear()
+            return
+        if seat := _seat():
+            seat.finish()
+        elif os.getpid() == 1:
+            from . import _container
+
+            _container.outlast_monitors()
+
+
+def watch_exit_handlers() -> None:
+    atexit.register(_LastExitHandler())
 
 
 @functools.cache
-def install() -> None:
-    previous_hook = sys.excepthook
-    plain_exit = sys.exit
+def watch_exits() -> None:
+    from ._native import load_tap
 
-    def excepthook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        # Afterwards, because the hook may be a debugger in which the user wants to stay.
-        try:
-            previous_hook(kind, error, trace)
-        finally:
-            _note_uncaught(error)
-
-    # mp.spawn, like many scripts, catches the error and exits from the handler.
-    @functools.wraps(plain_exit)
-    def noted_exit(status: Any = None, /) -> NoReturn:
-        seat = current_seat()
-        if seat is not None and threading.current_thread() is threading.main_thread():
-            with contextlib.suppress(Exception):
-                seat.note_exception(sys.exc_info()[1])
-                seat.update_fate(exit_stack=_describe.stack_of(sys._getframe(1)))
-        plain_exit(status)
-
-    sys.excepthook = excepthook
-    sys.exit = noted_exit
+    load_tap().watch_exits(_EXIT, _before_exit, _SUDDEN_EXIT, _before_sudden_exit)
     # Unlike atexit, this runs before Python waits for the other threads.
     with contextlib.suppress(AttributeError, RuntimeError):
-        threading._register_atexit(_note_main_thread_done)  # type: ignore[attr-defined]
+        threading._register_atexit(_note_uncaught_error)  # type: ignore[attr-defined]

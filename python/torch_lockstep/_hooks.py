@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import dataclasses
 import functools
 import inspect
@@ -16,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch.distributed
 
-from . import _groups, _settings
+from . import _endings, _groups, _settings
 from ._groups import Arguments, c10d, current_seat
 from ._signals import SuppressOurs, reraise_if_from_handler
 
@@ -51,6 +50,7 @@ def _around_init(call: Callable[[], Any], arguments: Arguments) -> Any:
     # On torch's "threaded" test backend, one process is all the ranks.
     if torch.distributed.is_initialized() or arguments.get("backend") == "threaded":
         return call()
+    _launcher.check_settings()
     _worlds.leave()
     _groups.forget_all()
     size, rank = (_from_arguments_or_environment(arguments, name) for name in ("world_size", "rank"))
@@ -212,20 +212,10 @@ def _wrap(name: str, around: Around) -> None:
             setattr(module, name, wrapper)
 
 
-def _finish() -> None:
-    if "torch_lockstep._seat" in sys.modules and (seat := current_seat()):
-        seat.finish()
-    elif os.getpid() == 1:
-        from . import _container
-
-        _container.outlast_monitors()
-
-
 def install() -> None:
     if not torch.distributed.is_available():
         return
-    # Registered this early so that it runs after the script's own exit handlers, which may communicate.
-    atexit.register(_finish)
+    _endings.watch_exit_handlers()
     _wrap("init_process_group", _around_init)
     _wrap("_new_process_group_helper", _around_helper)
     _wrap("_get_split_source", _groups.around_split_source)

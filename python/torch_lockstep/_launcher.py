@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import socket
@@ -55,3 +56,15 @@ def refuse_if_required(cause: str) -> None:
         tell("refused")
         sys.stdout.flush()
         os._exit(EXIT_UNGUARDED)
+
+
+@functools.cache
+def check_settings() -> None:
+    """Exit if a variable is malformed: guessing at it could end a job that was meant to go on."""
+    with SuppressOurs(OSError):  # The rank says so later, if it cannot start the monitor.
+        if complaint := subprocess.run(
+            [MONITOR, "--check"], stdin=subprocess.DEVNULL, capture_output=True
+        ).stdout:
+            say(f"error: {os.fsdecode(complaint).strip()}")
+            tell("refused")
+            os._exit(EXIT_UNGUARDED)

@@ -7,7 +7,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable
-from typing import Any, NoReturn, Protocol, cast
+from typing import Any, Protocol, cast
 
 from . import _recorder
 from ._build import BuildError, ensure_tap, installed_release
@@ -49,6 +49,7 @@ class Tap(Protocol):
     def recorded_calls(self) -> int | None: ...
     def device(self) -> str | None: ...
     def note_exit(self, status: int, /) -> None: ...
+    def watch_exits(self, *functions_and_callbacks: Callable[..., Any]) -> None: ...
     def watch_capture_begin(self, original: Callable[..., Any], /) -> Callable[..., Any]: ...
     def watch_capture_end(self, original: Callable[..., Any], /) -> Callable[..., Any]: ...
     def watch_replay(self, original: Callable[..., Any], /) -> Callable[..., Any]: ...
@@ -87,7 +88,6 @@ def _load_once() -> Tap | str:
     _watch_torch(tap)
     _watch_graphs(tap)
     _watch_estimates(tap)
-    _watch_sudden_exit(tap)
     return tap
 
 
@@ -111,6 +111,7 @@ def _watch_torch(tap: Tap) -> None:
     autograd: Any = torch.autograd
     if hasattr(autograd, "_engine_run_backward"):
         autograd._engine_run_backward = tap.watch_backward(autograd._engine_run_backward)
+        autograd._engine_run_backward.__module__ = "torch.autograd"
 
 
 def _watch_graphs(tap: Tap) -> None:
@@ -133,15 +134,3 @@ def _watch_estimates(tap: Tap) -> None:
         if backend is not None and "_start_time_estimate" in vars(backend):
             backend._start_time_estimate = tap.watch_estimate_start(backend._start_time_estimate)
             backend._end_time_estimate = tap.watch_estimate_end(backend._end_time_estimate)
-
-
-def _watch_sudden_exit(tap: Tap) -> None:
-    """Without this, a rank that multiprocessing forked could not be told from one that was killed."""
-    sudden_exit = os._exit
-
-    @functools.wraps(sudden_exit)
-    def noted_exit(status: int) -> NoReturn:
-        tap.note_exit(status)
-        sudden_exit(status)
-
-    os._exit = noted_exit

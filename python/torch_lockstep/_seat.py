@@ -13,6 +13,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
 from . import _describe, _launcher, _settings
@@ -82,10 +83,10 @@ class Seat:
         _thread.start_new_thread(self._answer_requests, ())
 
     def finish(self) -> None:
-        """Call as Python shuts down. It kills threads that then want the GIL, which in torch's C++ aborts."""
+        """Call after the exit handlers. Python next kills threads that want the GIL, which in C++ aborts."""
         self._may_answer.acquire(timeout=1)
         self._may_abort.acquire(timeout=_PATIENCE_WITH_ABORT_S)
-        self.update_fate(finished_at=time.monotonic_ns())
+        self.update_fate(finished_at=time.monotonic_ns(), may_go_on=True)
 
     def leave(self) -> None:
         global _current
@@ -108,6 +109,16 @@ class Seat:
             self.update_fate(
                 exception=described, failing_at=self._fate.get("failing_at") or time.monotonic_ns()
             )
+
+    def note_uncaught_error(self) -> None:
+        """Call only when the main thread has left the program. Any code may call sys.excepthook before that."""
+        if not self._fate.get("raised") and (error := _describe.uncaught_error()):
+            self.note_exception(error)
+            self.update_fate(raised=True)
+
+    def note_exit_call(self, caller: FrameType | None) -> None:
+        self.note_exception(sys.exc_info()[1])
+        self.update_fate(exit_stack=_describe.stack_of(caller))
 
     def write_identity(self) -> None:
         versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
@@ -147,6 +158,8 @@ class Seat:
     def _write_threads(self, request: int) -> None:
         self.write_identity()
         threads = _describe.threads()
+        if threads and threads[0]["has_left"]:  # A pool's exit handler may be keeping ours from running.
+            self.note_uncaught_error()
         page = {"request": request, "children": _describe.child_processes()}
         if not self._write(Page.THREADS, {**page, "threads": threads, "complete": True}):
             self._write(Page.THREADS, {**page, "threads": threads[:1], "complete": False})

@@ -1,4 +1,4 @@
-"""The few settings that ranks act on. The monitor reads them all, and names any that is malformed."""
+"""The few settings that ranks act on. The monitor reads them all, and checks them for the ranks."""
 
 from __future__ import annotations
 

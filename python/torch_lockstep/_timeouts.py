@@ -59,4 +59,9 @@ def watch_libraries() -> None:
         with contextlib.suppress(KeyError, AttributeError):
             owner = sys.modules[module] if class_name is None else getattr(sys.modules[module], class_name)
             if not hasattr(getattr(owner, function), "lockstep_watched"):
-                setattr(owner, function, _watched(getattr(owner, function), library))
+                watched = _watched(getattr(owner, function), library)
+                watched.__module__, watched.__qualname__ = (
+                    module,
+                    f"{class_name or ''}.{function}".lstrip("."),
+                )
+                setattr(owner, function, watched)

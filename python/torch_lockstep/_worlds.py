@@ -43,7 +43,7 @@ def _sit_down(name: str, world_size: int, rank: int) -> Seat:
     tap = load_tap()
     leave()
     tap.sweep()
-    _endings.install()
+    _endings.watch_exits()
     return Seat(tap, name, world_size, rank)
 
 

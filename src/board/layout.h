@@ -207,8 +207,8 @@ struct DeviceProgress {
   std::atomic<BackendFailure::Kind> failure;
   std::atomic<bool> has_device_error;  ///< Written after `device_error`, once.
   std::array<char, 96> device_error;
-  std::atomic<std::int64_t> failed_at;      ///< Written after `failure`; 0 if there is none.
-  std::atomic<std::int64_t> seen_at;        ///< Written after the marks; 0 if they never were.
+  std::atomic<std::int64_t> failed_at;  ///< Written after `failure`; 0 if there is none.
+  std::atomic<std::int64_t> seen_at;    ///< Written after the marks; 0 if they never were.
   std::atomic<std::int64_t> moved_at;
   Marks marks;
 };
@@ -234,6 +234,7 @@ struct Slab {
   std::atomic<std::uint32_t> disputes;    ///< Calls that this rank found cannot pair.
   std::atomic<std::int32_t> exit_status;  ///< Plus 1, once the process has called exit.
   std::atomic<bool> lingers;              ///< It has ended, but stays so that its container does.
+  std::atomic<bool> has_run_backward;
   std::atomic<std::uint32_t> text_used;
   std::atomic<std::uint32_t> frames_used;
   std::atomic<std::uint64_t> splits_written;
@@ -241,6 +242,7 @@ struct Slab {
   // Written by the monitor and by `lockstep status`.
   alignas(64) std::atomic<std::uint32_t> requests;  ///< A futex.
   std::atomic<StreamKey> release;                   ///< A stream whose barrier the rank should abandon.
+  std::atomic<std::int64_t> asleep_since;           ///< 0 if the monitor has yet to look.
 
   // Under --strict. The rank writes the first, and the monitor the rest.
   alignas(64) std::atomic<Position> clearance_asked;

@@ -31,9 +31,7 @@ void set_variable(const char* name, const std::string& value) {
 }
 
 monitor::Settings checked_settings() {
-  std::vector<std::string> complaints;
-  monitor::Settings settings = monitor::settings_from_environment(complaints);
-  if (!complaints.empty()) throw std::runtime_error(complaints.front());
+  monitor::Settings settings = monitor::settings_from_environment();
   monitor::check_report_paths(settings);
 
   // The ranks may run in another directory.

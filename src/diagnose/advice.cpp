@@ -38,6 +38,7 @@ bool is_beyond_timeouts(const Job& job, const Fault& fault) {
     const Rank* absent = fault.sides.back().speaker;
     return absent != nullptr && absent->fate.kind == Fate::Kind::finished && absent->fate.status == 0;
   }
+  if (fault.response.finding.warning) return false;
   if (fault.verdict == Verdict::rank_failed) return fault.sides.size() > 1;
   return is_out_of_step(fault.verdict) && fault.verdict != Verdict::stalled;
 }

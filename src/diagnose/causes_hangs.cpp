@@ -31,6 +31,10 @@ Match all_members_came(const Clues& c) {
          c.job.absent(*c.fault.stream, c.fault.sequence).empty();
 }
 
+bool all_asleep(const Clues& c) {
+  return c.fault.response.stall_kind == Diagnosis::StallKind::all_asleep;
+}
+
 Match deadlock_in(const Clues& c, Op op) {
   return c.fault.verdict == Verdict::deadlock && c.all_calls_are({op});
 }
@@ -58,6 +62,18 @@ Match deadlock_across_groups(const Clues& c) {
 }
 
 constexpr Cause kHangRows[] = {
+    {"a-stuck-data-loader",
+     [](const Clues& c) {
+       return c.side_that(
+           [&](const Side& side) { return all_asleep(c) && c.is_under(side, "/torch/utils/data/"); });
+     },
+     "No rank waits for another: the data loader of {ranks} has not produced its next batch. When all ranks "
+     "stop at once, look at what "
+     "they share, such as the storage. No group's timeout applies here."},
+    {"", [](const Clues& c) -> Match { return all_asleep(c); },
+     "No rank waits for another. When all ranks stop at once, look at what the lines shown wait for and "
+     "share, such as the storage, a queue or a server. No group's timeout applies here."},
+
     {"a-rank-never-joins",
      [](const Clues& c) {
        return c.side_that([&](const Side& side) {

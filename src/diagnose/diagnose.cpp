@@ -55,6 +55,8 @@ std::optional<Diagnosis> diagnose(const Snapshot& snapshot, const Patience& pati
   if (is_out_of_step(fault.verdict) && fault.verdict != Verdict::stalled) trace_origin(job, fault);
   Diagnosis result = fault.response;
   result.finding = write_up(job, std::move(fault));
+  // A cycle is written up as the deadlock that it seems to be, but nothing proves that.
+  if (result.finding.warning) result.finding.verdict = Verdict::stalled;
   return result;
 }
 

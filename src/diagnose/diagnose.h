@@ -20,6 +20,8 @@ struct Patience {
   Duration for_stall = std::chrono::seconds(60);
   /// Since the job was last suspended as a whole. No rank is late for that time.
   Duration awake_for = Duration::max();
+  /// For ranks that all sleep, even if they were not training.
+  std::optional<Duration> idle_limit;
 };
 
 struct Diagnosis {
@@ -40,6 +42,9 @@ struct Diagnosis {
     std::uint64_t key = 0;  ///< The stream's.
   };
   std::optional<Release> release;
+  /// Only the monitor that judges needs this.
+  enum class StallKind : std::uint8_t { other, likely_cycle, all_asleep, backend_gave_up };
+  StallKind stall_kind = StallKind::other;
 };
 
 /// Nothing if all is well, or if it is too early to say.
@@ -47,6 +52,9 @@ std::optional<Diagnosis> diagnose(const Snapshot& snapshot, const Patience& pati
 
 /// For a snapshot that is `post_mortem`. There is always an answer, if only `healthy`.
 Finding diagnose_dead_job(const Snapshot& snapshot);
+
+/// Nothing unless the job is one in which that would be a stall.
+std::optional<Duration> time_all_have_slept(const Snapshot& snapshot, bool has_idle_limit);
 
 /// The live ranks that wait for something that will never happen, or for such a rank.
 Ranks trapped_ranks(const Snapshot& snapshot);

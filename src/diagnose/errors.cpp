@@ -135,8 +135,11 @@ const Call* first_unanswered_call(const Job& job, const Rank& rank) {
       // Its last reading may be of a moment when any call was simply under way.
       const bool is_stuck =
           is_open && (rank.backend_failure || rank.device_reading->time - call->time > kLongestCall);
-      done = !is_stuck && !job.lacks_a_member(call->stream, call->sequence);
-      if (done) continue;
+      if (!is_stuck && !job.lacks_a_member(call->stream, call->sequence)) {
+        // An abort lets the CPU go on to calls that the device never sees.
+        done = !rank.backend_failure || call->time < rank.backend_failure->time;
+        continue;
+      }
     }
     first = &*call;
   }

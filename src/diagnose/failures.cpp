@@ -58,11 +58,13 @@ bool all_exited_on_purpose(const Job& job, const std::vector<Ended>& ended) {
          });
 }
 
-// Ray ends its workers one by one when their work is done, with status 1 or a kill.
-bool was_dismissed_by_ray(const Job& job, const Ended& one) {
+// A parent ends its workers one by one when their work is done: with a kill, or under Ray with status 1.
+bool was_dismissed(const Job& job, const Ended& one) {
   const Rank& rank = *one.rank;
-  return job.snapshot().job.program == "default_worker.py" && rank.left_at && !rank.fate.exception &&
-         !rank.fate.out_of_memory;
+  const bool is_killed =
+      rank.fate.kind == Fate::Kind::killed && (rank.fate.signal == SIGKILL || rank.fate.signal == 0);
+  return (is_killed || job.snapshot().job.program == "default_worker.py") && rank.left_at &&
+         !rank.fate.exception && !rank.fate.out_of_memory;
 }
 
 // Whether some rank had been let down by this one's orderly leaving before this one failed.
@@ -94,6 +96,21 @@ bool has_crashed(const Job& job, const Rank& rank) {
   return !job.snapshot().post_mortem && fate.kind == Fate::Kind::killed &&
          (fate.out_of_memory || fate.signal == SIGSEGV || fate.signal == SIGBUS || fate.signal == SIGILL ||
           fate.signal == SIGFPE);
+}
+
+// Once a job is told to stop, kills and exit statuses are how it does so. An error or a crash is not.
+bool fails_while_stopping(const Job& job, const Ended& one, const Ended& first) {
+  const Exception* error = one.ending.exception;
+  if (error == nullptr)
+    return has_crashed(job, *one.rank) || (one.rank == first.rank && one.rank->fate.signal == SIGABRT);
+  const Exception& last = one.rank->fate.exception ? *one.rank->fate.exception : *error;
+  // The signal reaches a loader's workers too, and their deaths surface in many ways.
+  const auto is_part_of_stopping = [&](const Exception& each) {
+    const Stack& stack = job.stack(each.stack);
+    return each.answers_signal || contains(each.message, "DataLoader worker") ||
+           std::ranges::any_of(stack, [](const Frame& frame) { return frame.function == "_try_get_data"; });
+  };
+  return !is_part_of_stopping(last) && std::ranges::none_of(last.earlier, is_part_of_stopping);
 }
 
 Duration failed_at(const Rank& rank) {
@@ -140,6 +157,7 @@ std::optional<Fault> communication_error(const Job& job, const Rank& victim) {
 
 Fault as_timeout(const Rank& victim, Duration time, Fault fault) {
   fault.time = time;
+  fault.response.stall_kind = Diagnosis::StallKind::backend_gave_up;
   fault.notes.push_back(
       victim.device_reading
           ? fmt::format("NCCL's watchdog timed out on rank {}, and that ended the job", victim.rank)
@@ -151,6 +169,7 @@ Fault unexplained_echo(const Job& job, const Ended& victim) {
   Fault fault{.verdict = Verdict::infrastructure, .time = victim.rank->fate.time};
   fault.sides.push_back(side_of_failed(*victim.rank, victim.ending.exception));
   fault.sides[0].culprit = false;
+  if (job.snapshot().silent_hosts.empty()) fault.response.stall_kind = Diagnosis::StallKind::backend_gave_up;
   if (!job.snapshot().silent_hosts.empty()) {
     blame_silence(job.snapshot().silent_hosts,
                   fmt::format("the backend failed on rank {}", victim.rank->rank), fault);
@@ -170,27 +189,28 @@ Fault unexplained_echo(const Job& job, const Ended& victim) {
 Detection find_failure(const Job& job, const Patience& patience) {
   const std::vector<Ended> ended = ended_ranks(job);
   std::vector<Ended> failed;
+  bool was_told_to_stop = job.snapshot().interrupted;
   for (const Ended& one : ended) {
-    // What follows an interruption or an echo is the launcher's clearing up.
     if (one.ending.kind == Ending::Kind::interrupted || one.ending.kind == Ending::Kind::echo) {
       const auto is_near = [&](const Ended& other) {
         return other.rank->fate.time - one.rank->fate.time < 100ms + job.snapshot().clock_error;
       };
       const auto next = std::ranges::find_if(
           ended, [](const Ended& other) { return other.ending.kind == Ending::Kind::failed; });
-      // A death is timed when it is noticed, so its echo can seem to come just before it.
-      if (failed.empty() &&
-          (one.ending.kind == Ending::Kind::interrupted || next == ended.end() || !is_near(*next)))
-        return {};
+      was_told_to_stop = was_told_to_stop || (failed.empty() && one.ending.kind == Ending::Kind::interrupted);
+      // What follows an echo is the launcher's clearing up. But a death is timed when it is noticed, so its
+      // echo can seem to come just before it.
+      if (failed.empty() && !was_told_to_stop && (next == ended.end() || !is_near(*next))) return {};
     } else if (one.ending.kind == Ending::Kind::failed && !left_before_failing(job, *one.rank) &&
-               !was_dismissed_by_ray(job, one)) {
+               !was_dismissed(job, one) &&
+               (!was_told_to_stop || fails_while_stopping(job, one, ended.front()))) {
       failed.push_back(one);
     }
   }
-  if (failed.empty() || job.snapshot().interrupted || all_killed_together(job, ended) ||
-      all_exited_on_purpose(job, ended))
-    return {};
+  if (failed.empty() || all_killed_together(job, ended) || all_exited_on_purpose(job, ended)) return {};
   Fault fault = failure_fault(job, failed);
+  if (was_told_to_stop)
+    fault.notes.emplace_back("the job had been told to stop, so a last save may be missing");
   const bool settling = ended.size() < job.expected_ranks() && job.age(fault.time) < patience.for_echoes;
   return {std::move(fault), settling};
 }

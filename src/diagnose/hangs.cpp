@@ -6,6 +6,7 @@
 
 #include "diagnose/alignment.h"
 #include "diagnose/errors.h"
+#include "diagnose/idle.h"
 #include "diagnose/sides.h"
 #include "diagnose/stalls.h"
 #include "model/hash.h"
@@ -141,8 +142,31 @@ void take_sides(const Job& job, const std::vector<const Wait*>& cycle, const std
         fmt::format("{} {} behind them", name_ranks(sorted(behind)), by_number(behind, "waits", "wait")));
 }
 
-std::optional<Fault> find_deadlock(const Job& job, const WaitGraph& graph, const Patience& patience) {
-  const auto hopeless = graph.hopeless_waits(WaitGraph::Question::proven_cycles, patience.for_cycle);
+// Nothing was seen that stops one of the ranks' other threads from making the call that frees them.
+void make_warning_of(const Job& job, const std::vector<const Wait*>& cycle, const Patience& patience,
+                     Fault& fault) {
+  std::string thread = "another thread";
+  Duration waited = patience.awake_for;
+  for (const Wait* wait : cycle) {
+    waited = std::min(waited, job.age(wait->since));
+    for (const Thread& other : wait->rank->threads) {
+      if (!other.daemon || other.idle || other.has_communicated || other.stack == 0) continue;
+      const std::string place = job.place(other.stack);
+      thread = fmt::format("thread \"{}\" of rank {}{}", other.name, wait->rank->rank,
+                           place.empty() ? "" : ", at " + place + ",");
+    }
+  }
+  fault.summary += fmt::format(" unless {} makes a call", thread);
+  fault.response = {
+      .finding = {.warning = true},
+      .stalled_for = waited,
+      .stall_key = fmt::format("{} at {}", name_call(job, *cycle[0]), job.place(fault.sides[0].stack)),
+      .stall_kind = Diagnosis::StallKind::likely_cycle};
+}
+
+std::optional<Fault> find_deadlock(const Job& job, const WaitGraph& graph, const Patience& patience,
+                                   WaitGraph::Question question) {
+  const auto hopeless = graph.hopeless_waits(question, patience.for_cycle);
   const auto wait_of = [&](int rank) -> const Wait* {
     const auto waits = graph.waits_of(rank);
     const auto found = std::ranges::find_if(waits, [&](const Wait* wait) { return hopeless.contains(wait); });
@@ -189,6 +213,7 @@ std::optional<Fault> find_deadlock(const Job& job, const WaitGraph& graph, const
   }
   take_sides(job, cycle, others, fault);
   fault.summary = fmt::format("{} wait for each other, and none can go on", name_ranks(in_cycle));
+  if (question == WaitGraph::Question::likely_cycles) make_warning_of(job, cycle, patience, fault);
   return fault;
 }
 
@@ -198,8 +223,11 @@ Detection find_hang(const Job& job, const Patience& patience) {
   const WaitGraph graph(job);
   if (auto fault = job.snapshot().interrupted ? std::nullopt : find_missing(job, graph, patience))
     return {std::move(fault)};
-  if (auto fault = find_deadlock(job, graph, patience)) return {std::move(fault)};
-  return {find_stall(job, graph, patience)};
+  for (const auto question : {WaitGraph::Question::proven_cycles, WaitGraph::Question::likely_cycles}) {
+    if (auto fault = find_deadlock(job, graph, patience, question)) return {std::move(fault)};
+  }
+  if (auto fault = find_stall(job, graph, patience)) return {std::move(fault)};
+  return {find_idle_job(job, graph, patience)};
 }
 
 }  // namespace lockstep::diagnosis
@@ -218,7 +246,14 @@ Ranks trapped_ranks(const Snapshot& snapshot) {
     const bool is_busy =
         wait.thread == nullptr && thread != nullptr &&
         (thread->still_for < std::chrono::seconds(1) || thread->activity == Activity::reading);
-    if (wait.holds_up_rank() && !is_busy) trapped.push_back(wait.rank->rank);
+    // So may another thread, as in an asynchronous checkpoint.
+    const auto is_at_work = [&](const Thread& other) {
+      const bool is_active = other.activity == Activity::computing || other.activity == Activity::reading;
+      return &other != thread && !other.idle && !other.wait && other.stack != 0 &&
+             (!other.daemon || is_active);
+    };
+    if (wait.holds_up_rank() && !is_busy && std::ranges::none_of(wait.rank->threads, is_at_work))
+      trapped.push_back(wait.rank->rank);
   }
   return diagnosis::sorted(std::move(trapped));
 }

@@ -31,8 +31,8 @@ std::optional<Duration> Job::gone_at(const Rank& rank, StreamId id) const {
     return group->closed_at;
   }
   if (rank.left_at) return rank.left_at;
-  return rank.fate.process_gone || rank.fate.kind == Fate::Kind::finished ? std::optional(rank.fate.time)
-                                                                          : std::nullopt;
+  const bool has_finished = rank.fate.kind == Fate::Kind::finished && !rank.fate.may_go_on;
+  return rank.fate.process_gone || has_finished ? std::optional(rank.fate.time) : std::nullopt;
 }
 
 Arrival Job::arrival(int member, StreamId id, std::uint64_t sequence) const {

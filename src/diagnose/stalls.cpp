@@ -32,6 +32,17 @@ bool is_wait_for_peers(const WaitGraph& graph, const Wait& wait) {
   return wait.holds_up_rank() && !graph.was_seen_before(*wait.rank, wait);
 }
 
+// A rank whose Python is shutting down will hardly come, so that is worth a word long before a stall is.
+Duration patience_with(const Job& job, const WaitGraph& graph, const Wait& wait, const Patience& patience) {
+  const auto is_exiting = [&](int member) {
+    return job.rank(member) != nullptr && job.rank(member)->fate.may_go_on &&
+           job.rank(member)->exiting_for > 4s;
+  };
+  return std::ranges::any_of(graph.awaited_by(wait), is_exiting)
+             ? std::min(patience.for_stall, patience.for_cycle)
+             : patience.for_stall;
+}
+
 // Follows the waits to the ranks that wait for nobody.
 Ranks late_ranks(const Job& job, const WaitGraph& graph, const std::vector<const Wait*>& stalled) {
   std::set<int> late;
@@ -136,14 +147,18 @@ std::string name_call(const Job& job, const Wait& wait) {
 std::optional<Fault> find_stall(const Job& job, const WaitGraph& graph, const Patience& patience) {
   std::vector<const Wait*> stalled;
   std::map<std::pair<StreamId, std::uint64_t>, Duration> progress_by_call;
+  const bool is_any_exiting =
+      std::ranges::any_of(job.ranks(), [](const Rank& rank) { return rank.fate.may_go_on; });
   Duration longest{};
   for (const Wait& wait : graph.waits()) {
-    if (!is_wait_for_peers(graph, wait) || job.age(wait.since) < patience.for_stall) continue;
+    const Duration threshold =
+        is_any_exiting ? patience_with(job, graph, wait, patience) : patience.for_stall;
+    if (!is_wait_for_peers(graph, wait) || job.age(wait.since) < threshold) continue;
     if (is_halted(wait.rank->activity)) continue;
     const auto [known, is_new] = progress_by_call.try_emplace({wait.stream, wait.sequence});
     if (is_new) known->second = without_progress_since(job, graph, wait);
     const Duration waited = std::min(job.age(std::max(wait.since, known->second)), patience.awake_for);
-    if (waited < patience.for_stall) continue;
+    if (waited < threshold) continue;
     stalled.push_back(&wait);
     if (waited > longest) {
       longest = waited;
@@ -247,6 +262,9 @@ Fault stall_fault(const Job& job, std::vector<Side> waiting, const Ranks& late, 
   } else if (fault.sides.size() == 1 && fault.sides[0].is_late_on_device) {
     fault.summary +=
         fmt::format(", whose {} not reached that call", by_number(culprits, "GPU has", "GPUs have"));
+  } else if (fault.sides.size() == 1 && fault.sides[0].speaker->fate.may_go_on) {
+    fault.summary += fmt::format(", whose {} ended", by_number(culprits, "program has", "programs have"));
+    fault.sides[0].action = "in Python's shutdown, where only a destructor could still make the call";
   } else if (fault.sides.size() == 1 && !job.place(fault.sides[0].stack).empty()) {
     const Rank& rank = *fault.sides[0].speaker;
     const bool is_current = rank.threads_complete && !rank.threads.empty();

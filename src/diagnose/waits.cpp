@@ -16,8 +16,9 @@ bool is_in_torchs_wait(const Stack& stack) {
   return contains(function, "wait") || function == "__call__" || function == "synchronize";
 }
 
-bool is_relevant(const Thread& thread) {
-  return !thread.daemon || thread.has_communicated;
+bool may_make_calls(const Thread& thread, WaitGraph::Question question) {
+  return !thread.idle &&
+         (question != WaitGraph::Question::likely_cycles || !thread.daemon || thread.has_communicated);
 }
 
 // It waits for all of the device's streams. A stream's or an event's synchronize() is in another file.
@@ -29,7 +30,8 @@ bool is_synchronizing_device(const Job& job, const Thread& thread) {
 }
 
 // Then all of its next queued calls will line up behind the one that waits.
-bool has_one_thread_and_one_queue(const Job& job, const Rank& rank) {
+bool has_one_thread_and_one_queue(const Job& job, const Rank& rank, WaitGraph::Question question) {
+  const auto is_relevant = [&](const Thread& thread) { return may_make_calls(thread, question); };
   std::set<std::uint8_t> queues;
   for (const Call& call : rank.calls) {
     if (call.sequence != 0 && job.stream(call.stream).queued) queues.insert(call.queue);
@@ -128,7 +130,7 @@ void WaitGraph::add_thread_waits(const Rank& rank, const Call* may_halt_device) 
       add(Wait::Kind::thread, *own);
     } else if (is_asleep && !open.empty() && is_in_torchs_wait(job_.stack(thread.stack))) {
       add(Wait::Kind::implied, open.front());
-    } else if (may_halt_device != nullptr && !thread.daemon) {
+    } else if (may_halt_device != nullptr && !thread.daemon && !thread.idle) {
       add(Wait::Kind::implied, may_halt_device);
       waits_.back().since = std::max(may_halt_device->time, job_.snapshot().now - thread.still_for);
     }
@@ -190,8 +192,10 @@ bool WaitGraph::is_stuck_for(const Wait& wait, int member, Question question,
   }
   const bool device_is_stuck = queues_.halted_at.contains(&rank) && all_hopeless(Wait::Kind::device);
   if (!rank.threads_complete) return false;
-  if (device_is_stuck && job_.stream(wait.stream).queued && has_one_thread_and_one_queue(job_, rank))
+  if (device_is_stuck && job_.stream(wait.stream).queued &&
+      has_one_thread_and_one_queue(job_, rank, question))
     return true;
+  const auto is_relevant = [&](const Thread& thread) { return may_make_calls(thread, question); };
   const auto cannot_help = [&](const Thread& thread) {
     if (device_is_stuck && is_synchronizing_device(job_, thread)) return true;
     return !is_relevant(thread) || std::ranges::any_of(waits, [&](const Wait* one) {

@@ -50,6 +50,8 @@ class WaitGraph {
   enum class Question : std::uint8_t {
     /// Closed cycles among live ranks, none of whose threads could break them.
     proven_cycles,
+    /// The same, but for daemon threads that have never communicated.
+    likely_cycles,
     /// Waits on ranks that are gone or in dispute too, whatever a rank's other threads might do.
     trapped,
   };

@@ -44,16 +44,16 @@ void fields(Progress& v, auto& w) {
   w(v.calls, v.unreliable_from, v.closed_at, v.closed_by, v.skipped);
 }
 void fields(Exception& v, auto& w) {
-  w(v.type, v.message, v.stack, v.earlier);
+  w(v.type, v.message, v.stack, v.earlier, v.answers_signal);
 }
 void fields(Thread::Wait& v, auto& w) {
   w(v.stream, v.sequence, v.since, v.bounded);
 }
 void fields(Thread& v, auto& w) {
-  w(v.name, v.stack, v.daemon, v.has_communicated, v.activity, v.still_for, v.handling, v.wait);
+  w(v.name, v.stack, v.daemon, v.has_communicated, v.activity, v.still_for, v.handling, v.wait, v.idle);
 }
 void fields(Fate& v, auto& w) {
-  w(v.kind, v.process_gone, v.status, v.signal, v.out_of_memory, v.time, v.exception, v.stack);
+  w(v.kind, v.process_gone, v.status, v.signal, v.out_of_memory, v.time, v.exception, v.stack, v.may_go_on);
 }
 void fields(IgnoredTimeout& v, auto& w) {
   w(v.timeout, v.given_to, v.stack);
@@ -70,7 +70,8 @@ void fields(BackendFailure& v, auto& w) {
 void fields(Rank& v, auto& w) {
   w(v.rank, v.host, v.device, v.pid, v.calls, v.progress, v.forgot_streams, v.untracked_channels,
     v.unchecked_calls, v.threads, v.threads_complete, v.activity, v.data_workers, v.tearing_down, v.left_at,
-    v.fate, v.ignored_timeouts, v.unchecked, v.device_reading, v.backend_failure);
+    v.fate, v.ignored_timeouts, v.unchecked, v.device_reading, v.backend_failure, v.exiting_for, v.asleep_for,
+    v.has_trained);
 }
 void fields(JobInfo& v, auto& w) {
   w(v.name, v.program, v.time, v.world_size, v.versions);

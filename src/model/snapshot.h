@@ -132,6 +132,7 @@ struct Exception {
   std::string message;
   StackId stack = 0;
   std::vector<Exception> earlier;  ///< Those that were being handled when it was raised, latest first.
+  bool answers_signal = false;     ///< A signal's handler raised it on purpose.
 };
 
 enum class Activity : std::uint8_t { unknown, computing, sleeping, reading, stopped, debugged, dead };
@@ -157,6 +158,8 @@ struct Thread {
     bool bounded = false;  ///< It has a timeout of its own, so the script may expect it to fail.
   };
   std::optional<Wait> wait;
+  /// It will make no call unless another thread of its rank wakes it. See _threads.py.
+  bool idle = false;
 };
 
 /// How a rank's program ended.
@@ -176,6 +179,8 @@ struct Fate {
   /// For a running rank: what it was handling when it destroyed its groups.
   std::optional<Exception> exception;
   StackId stack = 0;  ///< Where it called exit.
+  /// Its exit handlers have run, but Python is still shutting down, and a destructor may yet make calls.
+  bool may_go_on = false;
 };
 
 /// A timeout that a library was given, and did not apply because the group existed already.
@@ -239,6 +244,9 @@ struct Rank {
   bool tearing_down = false;        ///< Inside destroy_process_group.
   std::optional<Duration> left_at;  ///< When it destroyed the whole world.
   Fate fate;
+  std::optional<Duration> exiting_for;  ///< Since its exit handlers had all run.
+  Duration asleep_for{};                ///< With its data workers, and with no call.
+  bool has_trained = false;             ///< It has run a backward pass.
   std::vector<IgnoredTimeout> ignored_timeouts;
   std::optional<Exception> later_error;  ///< What it went on to raise after the error of its fate.
   std::vector<Quote> quotes;             ///< Where all this was read, the most telling first.

@@ -21,6 +21,7 @@ std::string describe(Unchecked reason, int rank, const std::string& group, const
       {"some sends and receives", "received from any source"},
       {"sends and receives with new tags", "used more than 512 pairs of peer and tag"},
       {"calls", "has more groups open than Lockstep has room for"},
+      {"calls", "called its backend directly, some time before this call"},
   }};
   const Words& words = kWords[static_cast<std::size_t>(reason) % kWords.size()];
   std::string text = std::string(words.calls) + " on group \"" + group + "\" are not checked, because rank " +

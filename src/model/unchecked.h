@@ -18,9 +18,10 @@ enum class Unchecked : std::uint8_t {
   any_source,
   too_many_channels,
   too_many_groups,
+  unseen_calls,
 };
 
-inline constexpr std::size_t kUncheckedReasons = 9;
+inline constexpr std::size_t kUncheckedReasons = 10;
 
 /// One sentence, for the first call on `group` that went unchecked. `stack` made that call.
 std::string describe(Unchecked reason, int rank, const std::string& group, const Stack& stack);

@@ -61,11 +61,15 @@ Ending::Survey Ending::survey() {
   Survey survey;
   for (const Rank& rank : snapshot.ranks) {
     if (rank.fate.process_gone) continue;
-    const bool is_slow_to_exit =
-        rank.fate.kind != Fate::Kind::running && snapshot.now - rank.fate.time > settings_.grace;
+    // NCCL can hang in its teardown, when peers are stuck. Exit handlers get all the time that they need.
+    const bool is_stuck_in_teardown =
+        rank.exiting_for > settings_.grace ||
+        (rank.tearing_down && snapshot.now - rank.left_at.value_or(snapshot.now) > settings_.grace);
+    const bool waits_for_own_threads =
+        rank.threads_complete && std::ranges::all_of(rank.threads, &Thread::idle);
     if (std::ranges::binary_search(trapped, rank.rank)) {
       survey.any_stuck = true;
-    } else if (!rank.tearing_down && !is_slow_to_exit) {
+    } else if (!is_stuck_in_teardown && !waits_for_own_threads) {
       survey.working.push_back(rank.rank);
     }
   }

@@ -93,7 +93,8 @@ void HubScene::answer_status_requests() {
   // What a thread is doing shows only between two looks.
   look(Depth::glance);
   std::this_thread::sleep_for(250ms);
-  const JobStatus status = summarise(look(Depth::whole), {.for_stall = situation_.stall_threshold});
+  const JobStatus status = summarise(
+      look(Depth::whole), {.for_stall = situation_.stall_threshold, .idle_limit = situation_.idle_limit});
   hub_.publish_status(status);
   status_desk_.answer(status);
 }
@@ -124,7 +125,7 @@ bool HubScene::is_look_due() {
   for (const Host& host : hosts_) {
     if (!host.is_silent(now)) consider(host.pulse.unrest, now - host.heard_at);
   }
-  const Duration longest = std::clamp<Duration>(situation_.stall_threshold / 8, 400ms, 8s);
+  const Duration longest = std::clamp<Duration>(situation_.first_threshold() / 8, 400ms, 8s);
   return youngest != Duration::max() &&
          now - situation_.looked_at >= std::clamp<Duration>(youngest / 5, 150ms, longest);
 }

@@ -1,5 +1,6 @@
 // lockstep-monitor BOARD STARTER_PID: started by a rank, never by hand.
 // lockstep-monitor --tell EVENT: passes a rank's word to a `lockstep run` on another host.
+// lockstep-monitor --check: prints what is wrong with the LOCKSTEP variables, if anything.
 #include <atomic>
 #include <csignal>
 #include <cstdio>
@@ -24,6 +25,16 @@ void prepare_signals() {
     std::signal(signal, [](int number) { last_signal = number; });
 }
 
+int check_settings() {
+  try {
+    monitor::settings_from_environment();
+  } catch (const std::runtime_error& error) {
+    std::puts(error.what());
+    return 1;
+  }
+  return 0;
+}
+
 int watch(const char* path, int starter) {
   prepare_signals();
   board::Board board(path);
@@ -46,6 +57,7 @@ int watch(const char* path, int starter) {
 int main(int count, char** arguments) {
   if (count == 2 && std::string_view(arguments[1]) == "--version")
     return std::puts("lockstep-monitor " LOCKSTEP_VERSION) < 0 ? 1 : 0;
+  if (count == 2 && std::string_view(arguments[1]) == "--check") return check_settings();
   try {
     if (count == 3 && std::string_view(arguments[1]) == "--tell") {
       monitor::tell_run(monitor::event_named(arguments[2]));

@@ -42,18 +42,16 @@ std::string time_of_day() {
 
 Monitor::Monitor(board::Board& board, int starter)
     : board_(board),
-      settings_(settings_from_environment(complaints_)),
+      settings_(settings_from_environment()),
       voice_(starter),
       files_(settings_),
       unchecked_watch_(voice_, settings_.required),
       observer_(board, is_single_host(board.world_size())),
-      situation_{.stall_threshold = settings_.stall_threshold()} {
+      situation_{.stall_threshold = settings_.stall_threshold(), .idle_limit = settings_.idle_limit} {
   board.roster().stall_warning = settings_.stall_warning.count();
-  if (settings_.strict && settings_.ends_job && link_plan_from_environment())
-    board.set(board::Roster::kStrict);
+  if (settings_.strict && link_plan_from_environment()) board.set(board::Roster::kStrict);
   // A job has a lobby and then a board, and should hear this once.
   if (board.path().find("-lobby-") != std::string::npos) return;
-  for (const std::string& complaint : complaints_) voice_.say("warning: " + complaint + "; it is ignored");
   try {
     if (os::variable("LOCKSTEP_RUN").empty()) check_report_paths(settings_);
   } catch (const std::runtime_error& error) {
@@ -71,10 +69,11 @@ bool Monitor::note_freeze() {
 }
 
 void Monitor::look(bool last) {
-  Patience patience{.for_stall = settings_.stall_threshold()};
+  Patience patience{.for_stall = settings_.stall_threshold(), .idle_limit = settings_.idle_limit};
   if (last) patience.for_members = patience.for_echoes = {};
   const auto is_past_limit = [&](const Diagnosis& one) {
-    return settings_.stall_limit && one.stalled_for >= *settings_.stall_limit;
+    const auto limit = limit_for(one).second;
+    return limit && one.stalled_for >= *limit;
   };
   // At the end, the calls that differ may lie far back.
   const Snapshot snapshot = scene_->look(last ? Scene::Depth::whole : Scene::Depth::glance);
@@ -93,13 +92,30 @@ void Monitor::look(bool last) {
     scene_->note_all_clear();
     // A rank that fails to answer once has not thereby recovered.
     if (stall_ && scene_->has_called_since(stall_->noticed_at)) end_stall();
-  } else if (found->finding.warning && !(past_limit && settings_.ends_job)) {
+  } else if (found->finding.warning && !is_past_limit(*found)) {
     warn_of_stall(std::move(*found));
   } else {
-    if (std::exchange(found->finding.warning, false))
-      found->finding.notes.emplace_back("that is past --stall-limit, so the job is ended");
-    announce({Kind::fault, std::move(*found)});
+    report_fault(std::move(*found));
   }
+}
+
+std::pair<const char*, std::optional<Duration>> Monitor::limit_for(const Diagnosis& stall) const {
+  if (stall.stall_kind == Diagnosis::StallKind::all_asleep) return {"--idle-limit", settings_.idle_limit};
+  return {"--stall-limit", settings_.stall_limit};
+}
+
+void Monitor::report_fault(Diagnosis diagnosis) {
+  if (std::exchange(diagnosis.finding.warning, false)) {
+    diagnosis.finding.notes.push_back(
+        fmt::format("that is past {}, so the job is ended", limit_for(diagnosis).first));
+  } else if (diagnosis.stall_kind == Diagnosis::StallKind::backend_gave_up && stall_ && stall_->cycle &&
+             !scene_->has_called_since(stall_->noticed_at)) {
+    // Once a rank has timed out the cycle is gone, and those still in it would look late.
+    diagnosis.finding = stall_->cycle->finding;
+    diagnosis.finding.warning = false;
+    diagnosis.finding.notes.emplace_back("no thread did, and the backend gave up waiting");
+  }
+  announce({Kind::fault, std::move(diagnosis)});
 }
 
 void Monitor::warn_of_stall(Diagnosis diagnosis) {
@@ -107,11 +123,12 @@ void Monitor::warn_of_stall(Diagnosis diagnosis) {
   if (stall_) end_stall();
   const bool is_new = announced_stalls_.insert(diagnosis.stall_key).second;
   stall_ = {diagnosis.stall_key, os::now() - diagnosis.stalled_for, os::now(), is_new};
+  if (diagnosis.stall_kind == Diagnosis::StallKind::likely_cycle) stall_->cycle = diagnosis;
+  const auto [option, limit] = limit_for(diagnosis);
   diagnosis.finding.notes.push_back(
-      fmt::format("as of {}; the job goes on{}", time_of_day(),
-                  settings_.stall_limit && settings_.ends_job
-                      ? ", until the wait has lasted " + name_duration(*settings_.stall_limit)
-                      : ", and only --stall-limit would end it"));
+      fmt::format("as of {}; the job goes on, {}", time_of_day(),
+                  limit ? "until the wait has lasted " + name_duration(*limit)
+                        : fmt::format("and Lockstep would end it only under {}", option)));
   announce({is_new ? Kind::stall : Kind::known_stall, std::move(diagnosis)});
 }
 
@@ -210,6 +227,7 @@ void Monitor::run(int (*take_signal)()) {
     note_freeze();
     situation_.is_stalled = stall_.has_value();
     scene_->update();
+    observer_.watch_sleep();
     const auto news = scene_->take_news();
     if (stall_ && (news || !scene_->is_judge())) hand_back_stall();
     if (news) act_on(news->first, news->second);

@@ -23,6 +23,9 @@ class Monitor {
   /// Whether this process has been frozen since the last call. A look across that time shows nothing true.
   bool note_freeze();
   void look(bool last);
+  /// The option that would end this stall, and its value if it is set.
+  std::pair<const char*, std::optional<Duration>> limit_for(const Diagnosis& stall) const;
+  void report_fault(Diagnosis diagnosis);
   void warn_of_stall(Diagnosis diagnosis);
   void end_stall();
   /// The hub judges again. It knows nothing of a stall found without it, and will find it if it lasts.
@@ -36,7 +39,6 @@ class Monitor {
   void hand_over_stderr();
 
   board::Board& board_;
-  std::vector<std::string> complaints_;
   Settings settings_;
   Voice voice_;
   ReportFiles files_;
@@ -52,6 +54,7 @@ class Monitor {
     Duration since;
     Duration noticed_at;
     bool announced;
+    std::optional<Diagnosis> cycle;  ///< If the ranks seem deadlocked.
   };
   std::optional<Stall> stall_;
   std::set<std::string> announced_stalls_;

@@ -37,6 +37,7 @@ Fate fate_of(const Observer::Seat& seat, const LastWords& words) {
   } else if (status || cut_short || (!end && words.finished_at && words.exit_stack == 0)) {
     fate.kind = Fate::Kind::finished;
     fate.status = status.value_or(0);
+    fate.may_go_on = words.may_go_on && !status && !end;
     fate.time = ended_at;
   } else if (end) {
     fate.kind = Fate::Kind::killed;
@@ -97,6 +98,14 @@ void Observer::update() {
     seat.finishing = words.finished_at.has_value();
     seat.troubled = fate.exception || fate.kind == Fate::Kind::raised || fate.kind == Fate::Kind::killed ||
                     fate.status != 0;
+  }
+}
+
+void Observer::watch_sleep() {
+  for (auto& [rank, seat] : seats_) {
+    if (!seat.is_present()) continue;
+    const Duration since = seat.sleep.update(seat.process.pid(), seat.process.children(), seat.called_at);
+    if (seat.slab->asleep_since.load() != since.count()) seat.slab->asleep_since.store(since.count());
   }
 }
 
@@ -201,6 +210,9 @@ Snapshot Observer::snapshot(std::size_t depth) {
                                                   .tearing_down = words.tearing_down && seat.is_present(),
                                                   .left_at = words.left_at,
                                                   .fate = fate_of(seat, words)});
+    if (words.may_go_on && words.finished_at) rank.exiting_for = snapshot.now - *words.finished_at;
+    if (const std::int64_t since = seat.slab->asleep_since.load())
+      rank.asleep_for = snapshot.now - Duration(since);
     read_identity(*seat.slab, stacks, rank, snapshot.job);
     add_threads(seat, snapshot, stacks, rank, thread_ids.emplace_back());
     marks.emplace_back();
@@ -212,6 +224,10 @@ Snapshot Observer::snapshot(std::size_t depth) {
   CallReader calls(snapshot, stacks);
   for (Rank& rank : snapshot.ranks) calls.read(*seats_.at(rank.rank).slab, depth, rank);
   distrust_untracked_channels(snapshot);
+  for (Rank& rank : snapshot.ranks) {
+    rank.has_trained = seats_.at(rank.rank).slab->has_run_backward.load() ||
+                       std::ranges::any_of(rank.calls, &Call::in_backward);
+  }
 
   for (std::size_t i = 0; i < snapshot.ranks.size(); ++i) {
     Rank& rank = snapshot.ranks[i];

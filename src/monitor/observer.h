@@ -6,6 +6,7 @@
 #include "board/board.h"
 #include "monitor/pages.h"
 #include "monitor/rank_process.h"
+#include "monitor/sleep_watch.h"
 
 namespace lockstep::monitor {
 
@@ -29,6 +30,7 @@ class Observer {
     std::uint32_t disputes = 0;
     std::optional<std::uint32_t> request;
     std::map<int, std::pair<Stack, Duration>> still_since;
+    SleepWatch sleep;
   };
 
   /// `single_host` says that the launcher has put all ranks here.
@@ -36,6 +38,9 @@ class Observer {
 
   /// Notices new ranks, new calls and ends. Cheap.
   void update();
+
+  /// Keeps on the board since when each rank has slept. Only the monitor calls this, and often.
+  void watch_sleep();
 
   /// At least `expected` ranks are to come here.
   bool have_all_left(int expected = 0) const;

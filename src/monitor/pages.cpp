@@ -37,7 +37,10 @@ std::optional<Duration> time_in(const json& object, const char* key) {
 std::optional<Exception> exception_in(const json& object, const char* key, StackTable& stacks) {
   if (!has(object, key)) return std::nullopt;
   const auto read = [&](const json& one) {
-    return Exception{one.at("type"), one.at("message"), stack_in(one, "stack", stacks)};
+    return Exception{.type = one.at("type"),
+                     .message = one.at("message"),
+                     .stack = stack_in(one, "stack", stacks),
+                     .answers_signal = one.value("answers_signal", false)};
   };
   Exception exception = read(object[key]);
   for (const json& earlier : object[key].at("earlier")) exception.earlier.push_back(read(earlier));
@@ -51,6 +54,7 @@ LastWords read_last_words(const board::Slab& slab, StackTable& stacks) {
   with_page(slab, board::PageName::fate, [&](const json& page) {
     words.raised = page.value("raised", false);
     words.tearing_down = page.value("tearing_down", false);
+    words.may_go_on = page.value("may_go_on", false);
     words.moved_on = page.value("moved_on", false);
     words.failing_at = time_in(page, "failing_at");
     words.finished_at = time_in(page, "finished_at");
@@ -71,7 +75,8 @@ ThreadsPage read_threads(const board::Slab& slab, StackTable& stacks) {
                                   Thread{.name = thread.at("name"),
                                          .stack = stack_in(thread, "stack", stacks),
                                          .daemon = thread.at("daemon"),
-                                         .handling = exception_in(thread, "handling", stacks)});
+                                         .handling = exception_in(thread, "handling", stacks),
+                                         .idle = thread.value("idle", false)});
     }
     result.complete = page.at("complete");
   });

@@ -10,6 +10,7 @@ namespace lockstep::monitor {
 struct LastWords {
   bool raised = false;
   bool tearing_down = false;
+  bool may_go_on = false;
   bool moved_on = false;  ///< It has left this board for another world's.
   std::optional<Duration> failing_at, finished_at, left_at;
   std::optional<Exception> exception;

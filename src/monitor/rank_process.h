@@ -31,6 +31,7 @@ class RankProcess {
 
   /// The processes among which to look for data workers.
   void set_children(std::vector<int> pids) { children_ = std::move(pids); }
+  const std::vector<int>& children() const { return children_; }
 
   /// Activities describe the time between the last two samples.
   void sample();

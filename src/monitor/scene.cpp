@@ -70,7 +70,7 @@ bool Scene::is_look_due() {
   if (unrest.troubled_for && *unrest.troubled_for < 2s) return true;
   const Duration youngest =
       std::min(unrest.troubled_for.value_or(Duration::max()), unrest.paused_for.value_or(Duration::max()));
-  const Duration longest = std::clamp<Duration>(situation_.stall_threshold / 16, 250ms, 1s);
+  const Duration longest = std::clamp<Duration>(situation_.first_threshold() / 16, 250ms, 1s);
   return youngest != Duration::max() &&
          os::now() - situation_.looked_at >= std::clamp<Duration>(youngest / 8, 200ms, longest);
 }
@@ -103,7 +103,9 @@ Snapshot Scene::look(Depth depth) {
     const bool is_disputed = local_unrest().is_disputed;
     const std::size_t calls = is_disputed ? board::kRecords : kGlanceDepth;
     snapshot = observer_.snapshot(calls);
-    has_fresh_stacks_ = is_disputed || has_open_calls(snapshot);
+    // Early, as the ranks' answers also name their data workers, which may be the ones at work.
+    const auto slept = time_all_have_slept(snapshot, situation_.idle_limit.has_value());
+    has_fresh_stacks_ = is_disputed || has_open_calls(snapshot) || slept >= situation_.first_threshold() / 4;
     if (has_fresh_stacks_) {
       observer_.ask_for_stacks();
       snapshot = observer_.snapshot(calls);

@@ -28,9 +28,14 @@ class Scene {
     bool may_retract = false;
     bool is_stalled = false;
     Duration stall_threshold{};
+    std::optional<Duration> idle_limit;
     Duration looked_at{};
     /// When this process last woke from being suspended. It could hear nobody until then.
     Duration thawed_at{};
+
+    Duration first_threshold() const {
+      return std::min(stall_threshold, idle_limit.value_or(Duration::max()));
+    }
   };
 
   Scene(Observer& observer, const Situation& situation) : observer_(observer), situation_(situation) {}

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <stdexcept>
 
 #include "os/environment.h"
 
@@ -44,6 +45,11 @@ constexpr auto kOptions = std::to_array<Option>({
      [](Settings& settings, std::string_view text) {
        return assign(settings.stall_limit, parse_positive_duration(text));
      }},
+    {"--idle-limit", "LOCKSTEP_IDLE_LIMIT", "D",
+     "End the job once every rank has slept this long outside any call (default: never)", kPositiveDuration,
+     [](Settings& settings, std::string_view text) {
+       return assign(settings.idle_limit, parse_positive_duration(text));
+     }},
     // The ranks apply this one.
     {"--timeout", "LOCKSTEP_TIMEOUT", "D", "The timeout of every process group, whichever library makes it",
      kPositiveDuration,
@@ -67,12 +73,23 @@ std::string complaint_about(std::string_view name, std::string_view text, const 
   return fmt::format("{} is \"{}\", but must be {}", name, text, option.allowed);
 }
 
-Settings settings_from_environment(std::vector<std::string>& complaints) {
+Settings settings_from_environment() {
+  if (const std::string text = os::variable("LOCKSTEP"); !text.empty() && !parse_switch(text))
+    throw std::runtime_error(complaint_about("LOCKSTEP", text, {.allowed = "1 or 0"}));
   Settings settings;
   for (const Option& option : kOptions) {
     const std::string text = os::variable(option.variable);
     if (!text.empty() && !option.apply(settings, text))
-      complaints.push_back(complaint_about(option.variable, text, option));
+      throw std::runtime_error(complaint_about(option.variable, text, option));
+  }
+  const char* ending = settings.strict        ? "--strict (LOCKSTEP_STRICT)"
+                       : settings.stall_limit ? "--stall-limit (LOCKSTEP_STALL_LIMIT)"
+                       : settings.idle_limit  ? "--idle-limit (LOCKSTEP_IDLE_LIMIT)"
+                                              : nullptr;
+  if (!settings.ends_job && ending != nullptr) {
+    throw std::runtime_error(fmt::format(
+        "{} needs --on-fault (LOCKSTEP_ON_FAULT) to be end, because report never holds a call or ends a job",
+        ending));
   }
   return settings;
 }

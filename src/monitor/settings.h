@@ -6,7 +6,6 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "model/words.h"
 
@@ -18,6 +17,7 @@ struct Settings {
   bool ends_job = true;
   Duration stall_warning = std::chrono::seconds(60);
   std::optional<Duration> stall_limit;
+  std::optional<Duration> idle_limit;
   Duration grace = std::chrono::seconds(10);
   bool strict = false;
   bool required = false;
@@ -38,8 +38,8 @@ struct Option {
 
 std::span<const Option> options();
 
-/// Reads the variables. One that is malformed keeps its default, and adds a sentence to `complaints`.
-Settings settings_from_environment(std::vector<std::string>& complaints);
+/// Reads the variables. Throws if one is malformed, or if two cannot both hold.
+Settings settings_from_environment();
 
 /// `--grace is "soon", but must be ...`.
 std::string complaint_about(std::string_view name, std::string_view text, const Option& option);

@@ -2,6 +2,7 @@
 // wait for the first build.
 #include <Python.h>
 
+#include "pytap/exits.h"
 #include "pytap/frames.h"
 #include "pytap/wrappers.h"
 #include "tap/container.h"
@@ -145,6 +146,7 @@ PyObject* begin_group(PyObject* /*module*/, PyObject* arguments) {
                         .label = label,
                         .made_by = making_op_named(made_by),
                         .occurrence = occurrence,
+                        .is_unused = making_op_named(made_by) != Op::reconfigure,
                         .timeout = from_seconds(timeout),
                         .timeout_source = static_cast<Stream::TimeoutSource>(source)};
     if (!read_members(members, spec.members) || !read_backends(backends, spec.backend_by_device))
@@ -291,6 +293,7 @@ auto functions = std::to_array<PyMethodDef>({
     {"group_to_release", group_to_release, METH_NOARGS, nullptr},
     {"recorded_calls", recorded_calls, METH_NOARGS, nullptr},
     {"device", device, METH_NOARGS, nullptr},
+    {"watch_exits", watch_exits, METH_VARARGS, nullptr},
     {"watch_wait", watch_wait, METH_O, nullptr},
     {"watch_backward", watch_backward, METH_O, nullptr},
     {"watch_batch_start", watch_batch_start, METH_O, nullptr},

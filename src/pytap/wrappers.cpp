@@ -35,16 +35,22 @@ PyObject* watched_wait(PyObject* original, PyObject* const* arguments, Py_ssize_
   Py_RETURN_TRUE;
 }
 
-PyObject* watched_backward(PyObject* original, PyObject* const* arguments, Py_ssize_t count,
+// Kept here, as a function that is bound to it could not be pickled by its name.
+PyObject* plain_backward = nullptr;
+
+PyObject* watched_backward(PyObject* /*self*/, PyObject* const* arguments, Py_ssize_t count,
                            PyObject* keywords) {
   board::FrameId stack = 0;
   try {
-    if (const auto world = tap::current_world()) stack = world->caller().stack;
+    if (const auto world = tap::current_world()) {
+      stack = world->caller().stack;
+      world->slab().has_run_backward.store(true, std::memory_order_relaxed);
+    }
   } catch (const std::bad_alloc&) {
     return PyErr_NoMemory();
   }
   const BackwardScope scope(stack);
-  return PyObject_Vectorcall(original, arguments, count, keywords);
+  return PyObject_Vectorcall(plain_backward, arguments, count, keywords);
 }
 
 PyObject* watched_batch_start(PyObject* original, PyObject* const* arguments, Py_ssize_t count,
@@ -128,6 +134,8 @@ PyObject* function_around(PyObject* original, const char* name) {
   static PyMethodDef definition = {name,
                                    reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(Function)),
                                    METH_FASTCALL | METH_KEYWORDS, nullptr};
+  if (original != nullptr && PyCFunction_Check(original))
+    definition.ml_doc = reinterpret_cast<PyCFunctionObject*>(original)->m_ml->ml_doc;
   return PyCFunction_New(&definition, original);
 }
 
@@ -144,7 +152,8 @@ PyObject* watch_wait(PyObject* /*module*/, PyObject* original) {
 }
 
 PyObject* watch_backward(PyObject* /*module*/, PyObject* original) {
-  return function_around<watched_backward>(original, "_engine_run_backward");
+  plain_backward = Py_NewRef(original);
+  return function_around<watched_backward>(nullptr, "_engine_run_backward");
 }
 
 PyObject* watch_batch_start(PyObject* /*module*/, PyObject* original) {

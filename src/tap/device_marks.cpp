@@ -135,7 +135,8 @@ void DeviceMarks::note_device_error(std::string_view words) {
   freeze(BackendFailure::Kind::error);
 }
 
-// ProcessGroupNCCL's watchdog usually meets a kernel's error before Python does, and lets it abort the process.
+// ProcessGroupNCCL's watchdog usually meets a kernel's error before Python does, and lets it abort the
+// process.
 void DeviceMarks::on_terminate() {
   constexpr std::string_view kPrefix = "CUDA error: ";
   try {

@@ -53,7 +53,7 @@ class DeviceMarks {
   std::atomic<board::Position> errors_expected_up_to_ = 0;
   std::once_flag started_;
   std::atomic<bool> has_written_ = false;  // Until then, the words say nothing of the device.
-  std::uint64_t address_ = 0;  // Of the words, for the device; 0 if it cannot write them.
+  std::uint64_t address_ = 0;              // Of the words, for the device; 0 if it cannot write them.
   std::atomic<std::uint32_t> stop_requests_ = 0;
   std::thread copier_;
 };

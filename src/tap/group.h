@@ -20,6 +20,10 @@ struct World::StreamState {
   std::string refusal;
   /// Why its calls go unchecked from some number on, if they do.
   Unchecked why_unchecked = Unchecked::after_failed_call;
+  /// The backend's own count after the latest call that we saw, if that is known, and the calls now inside
+  /// it.
+  std::optional<std::uint64_t> backend_count;
+  int calls_in_backend = 0;
 };
 
 struct World::Group {

@@ -6,10 +6,12 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <c10/util/SmallVector.h>
+#include <torch/csrc/api/include/torch/version.h>
 #include <torch/library.h>
 
 #include <algorithm>
 #include <numeric>
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <torch/csrc/distributed/c10d/Types.hpp>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
@@ -20,6 +22,7 @@ namespace lockstep::tap {
 namespace {
 
 constexpr int kAbsent = -1;
+constexpr bool kIsTorch216 = TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 216;
 
 // An op's kind and where its arguments are. Schemas change between releases, so they are found by name.
 struct OpLayout {
@@ -193,6 +196,54 @@ ReduceOp reduce_op_in(const c10::IValue& value) {
   return op == c10d::ReduceOp::PREMUL_SUM ? ReduceOp::sum : static_cast<ReduceOp>(op);
 }
 
+bool has_nccl_type(at::ScalarType type) {
+  return type != at::kShort && type != at::kUInt16 && type != at::kUInt32 && type != at::kUInt64;
+}
+
+// tests/jobs/harness/refusals.py holds this against the backends themselves.
+void foresee_refusal(const OpLayout& layout, const c10::IValue* arguments, const Tensors& inputs,
+                     const Tensors& outputs, CallSpec& call) {
+  const Signature& signature = call.signature;
+  const bool is_list_exchange = layout.op == Op::all_to_all && layout.input_splits == kAbsent;
+  call.is_refused_by_gloo = (signature.sparse && (layout.op != Op::all_reduce || layout.coalesced)) ||
+                            (is_list_exchange && !kIsTorch216);
+  const auto type = static_cast<at::ScalarType>(signature.dtype);
+  call.is_refused_by_nccl =
+      signature.sparse || !has_nccl_type(type) || c10::isComplexType(type) ||
+      (signature.reduce_op >= ReduceOp::band && signature.reduce_op <= ReduceOp::bxor) ||
+      (signature.reduce_op == ReduceOp::avg && type == at::kBool) ||
+      (layout.op == Op::all_gather && layout.coalesced && !kIsTorch216 &&
+       arguments[layout.output].toListRef()[0].isList());
+  if (signature.sparse) return;
+  for (const Tensors* tensors : {&inputs, &outputs}) {
+    for (const at::Tensor* tensor : *tensors) {
+      if (tensor->layout() != c10::kStrided || tensor->is_contiguous()) continue;
+      if (layout.op == Op::all_to_all || is_point_to_point(layout.op)) call.is_refused_by_gloo = true;
+      if (!tensor->is_contiguous(tensor->suggest_memory_format())) call.is_refused_by_nccl = true;
+    }
+  }
+}
+
+// Nothing for a backend that keeps no count. It says so by throwing, which is slow, so its class is
+// remembered.
+std::optional<std::uint64_t> backends_count(const CallSpec& call) {
+  static std::atomic<const std::type_info*> keeps_none = nullptr;
+  auto* target =
+      reinterpret_cast<c10::intrusive_ptr_target*>(call.group);  // NOLINT(performance-no-int-to-ptr)
+  const std::type_info* kind = nullptr;
+  try {
+    if (target == nullptr) return std::nullopt;
+    const auto backend =
+        static_cast<c10d::ProcessGroup*>(target)->getBackend(static_cast<c10::DeviceType>(call.device.type));
+    const c10d::Backend& object = *backend;
+    kind = &typeid(object);
+    if (kind != keeps_none.load(std::memory_order_relaxed)) return backend->getSequenceNumberForGroup();
+  } catch (const std::exception&) {
+    if (kind != nullptr) keeps_none.store(kind, std::memory_order_relaxed);
+  }
+  return std::nullopt;
+}
+
 void describe_call(const OpLayout& layout, const c10::IValue* arguments, CallSpec& call) {
   Signature& signature = call.signature;
   signature.op = layout.op;
@@ -220,6 +271,7 @@ void describe_call(const OpLayout& layout, const c10::IValue* arguments, CallSpe
   signature.element_size = static_cast<std::uint8_t>(first.element_size());
   signature.sparse = first.layout() != c10::kStrided;
   signature.count = total_of(own);
+  foresee_refusal(layout, arguments, inputs, outputs, call);
   if (layout.op == Op::all_to_all) {
     const auto splits = [&](int index) { return index == kAbsent ? nullptr : &arguments[index]; };
     call.sends = exchange_parts(inputs, splits(layout.input_splits), call.malformed);
@@ -293,14 +345,16 @@ class Kernel final : public c10::OperatorKernel {
     if (!world) return op.redispatchBoxed(keys & kBelow, stack);
 
     CallSpec call;
-    const World::Ticket ticket =
+    World::Ticket ticket =
         enter(*world, &*(stack->end() - static_cast<std::ptrdiff_t>(layout_.arguments)), call);
     try {
       op.redispatchBoxed(keys & kBelow, stack);
     } catch (const std::exception& error) {
+      if (ticket.counted) ticket.backend_count_after = backends_count(call);
       world->leave(call, ticket, has_failed(layout_.op, error) ? CallState::failed : CallState::withdrawn, 0);
       throw;
     }
+    if (ticket.counted) ticket.backend_count_after = backends_count(call);
     const void* work = layout_.returns_work ? object_in(stack->back()) : nullptr;
     const bool is_end_marked = ticket.marked_on && follow_to_its_end(*world, call, ticket, work);
     world->leave(call, ticket, CallState::sent, reinterpret_cast<Handle>(work), is_end_marked);
@@ -310,6 +364,7 @@ class Kernel final : public c10::OperatorKernel {
   World::Ticket enter(World& world, const c10::IValue* arguments, CallSpec& call) const {
     try {
       describe_call(layout_, arguments, call);
+      call.backend_count = backends_count(call);
       return world.enter(call);
     } catch (const OutOfStep& refusal) {
       C10_THROW_ERROR(DistError, refusal.what());

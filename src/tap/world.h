@@ -44,6 +44,7 @@ struct GroupSpec {
   std::string label;
   Op made_by = Op::new_group;
   std::uint64_t occurrence = 0;  ///< How many earlier groups had this name.
+  bool is_unused = false;        ///< Its backends will have made no call by the time that it is finished.
   Ranks members;
   std::map<std::string, std::string> backend_by_device;
   Duration timeout{};
@@ -62,6 +63,11 @@ struct CallSpec {
   bool coalesced = false;  ///< Several tensors, whose sizes make the signature's shares_digest.
   /// Its own arguments disagree, so the backend will refuse it, in better words than ours.
   bool malformed = false;
+  /// Kinds of backend that refuse such a call before they send anything. A script may try it, and fall back.
+  bool is_refused_by_gloo = false;
+  bool is_refused_by_nccl = false;
+  /// The backend's own count of its calls, just before this one.
+  std::optional<std::uint64_t> backend_count;
   /// What the sizes imply for the group's; 0 if nothing.
   std::size_t implied_group_size = 0;
   /// Of an all_to_all: elements by member, or empty and `received` in all if they are even.
@@ -99,6 +105,9 @@ class World {
     bool disputed = false;
     /// The stream on which the device has marked the call's start, if its end is to be marked too.
     std::optional<CudaStream> marked_on;
+    /// The collectives whose count in the backend this call may move, even if it goes unchecked.
+    std::shared_ptr<StreamState> counted;
+    std::optional<std::uint64_t> backend_count_after;  ///< For the caller to fill in before leave().
   };
 
   /// Takes a seat on the board, or throws. Unless it `holds`, enter() never waits or throws OutOfStep.
@@ -192,6 +201,9 @@ class World {
   bool is_sent(const CallSpec& call, Group& group, StreamState& collectives,
                const std::optional<CudaStream>& on);
   bool keep_if_captured(const CallSpec& call, Group& group, const std::optional<CudaStream>& on);
+  void compare_with_backends_count(const CallSpec& call, Group& group, StreamState& collectives);
+  void forget_backends_count(Handle group);
+  bool may_be_refused(const CallSpec& call, const Group& group, const StreamState& stream);
   void give_up_on(Group& group, Unchecked reason);
   void note_unchecked(Unchecked reason, std::string_view group);
   std::shared_ptr<StreamState> open_stream(board::StreamKey key, const board::StreamInfo& info,

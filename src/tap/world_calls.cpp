@@ -77,6 +77,19 @@ bool World::is_sent(const CallSpec& call, Group& group, StreamState& collectives
   return false;
 }
 
+// A call made straight on the backend bypasses the tap, and leaves this rank's numbers behind its peers'.
+void World::compare_with_backends_count(const CallSpec& call, Group& group, StreamState& collectives) {
+  if (collectives.calls_in_backend == 0 && collectives.backend_count &&
+      call.backend_count > collectives.backend_count)
+    give_up_on(group, Unchecked::unseen_calls);
+  ++collectives.calls_in_backend;
+}
+
+bool World::may_be_refused(const CallSpec& call, const Group& group, const StreamState& stream) {
+  return (stream.queued ? call.is_refused_by_nccl : call.is_refused_by_gloo) ||
+         !group.stream_by_device.contains(host_->type_name(call.device));
+}
+
 World::Ticket World::record(const CallSpec& call, const std::optional<CudaStream>& on, Launch& launch) {
   Ticket ticket;
   std::unique_lock lock(mutex_);
@@ -86,7 +99,11 @@ World::Ticket World::record(const CallSpec& call, const std::optional<CudaStream
       signature.root < std::ssize(*found->second->members)) {
     ticket.stream = collectives_for(call, *found->second);
   }
-  if (ticket.stream && !is_sent(call, *found->second, *ticket.stream, on)) return {};
+  if (ticket.stream && call.backend_count) {
+    compare_with_backends_count(call, *found->second, *ticket.stream);
+    ticket.counted = ticket.stream;
+  }
+  if (ticket.stream && !is_sent(call, *found->second, *ticket.stream, on)) return {.counted = ticket.counted};
   if (ticket.stream && is_point_to_point(signature.op))
     ticket.stream = channel_for(call, *found->second, *ticket.stream);
   if (!ticket.stream) {
@@ -144,8 +161,10 @@ World::Ticket World::record(const CallSpec& call, const std::optional<CudaStream
   }
   if (const auto dispute = stream.lookout.look(record)) {
     ticket.disputed = true;
-    if (holds_ && !malformed && !dispute->refused_alike) hold(ticket, lock, std::nullopt);
-  } else if (board_.has(board::Roster::kStrict) && !malformed && !stream.lookout.sees_all_members()) {
+    if (holds_ && !malformed && !dispute->refused_alike && !may_be_refused(call, *found->second, stream))
+      hold(ticket, lock, std::nullopt);
+  } else if (board_.has(board::Roster::kStrict) && !malformed &&
+             !may_be_refused(call, *found->second, stream) && !stream.lookout.sees_all_members()) {
     const board::Clearance clearance = board::ask_for_clearance(board_, slab(), ticket.position);
     if (!clearance.is_answered) slab().unchecked.fetch_add(1, std::memory_order_relaxed);
     if (clearance.objection) hold(ticket, lock, clearance.objection);
@@ -217,6 +236,13 @@ void World::leave(const CallSpec& call, const Ticket& ticket, CallState state, H
                   bool is_end_marked) {
   const std::lock_guard lock(mutex_);
   if (work != 0) note_for(work) = {};
+  if (StreamState* counted = ticket.counted.get()) {
+    --counted->calls_in_backend;
+    counted->backend_count = std::max(counted->backend_count, ticket.backend_count_after);
+    // The end of a batch may count as a call too, and torch's C++ ends batches of sends out of our sight.
+    if (counted->queued && (is_point_to_point(call.signature.op) || batches_.contains(call.group)))
+      counted->backend_count.reset();
+  }
   if (!ticket.stream) return;
   mark_wait(0, 0, {});
   StreamState& stream = *ticket.stream;
@@ -247,14 +273,22 @@ void World::leave(const CallSpec& call, const Ticket& ticket, CallState state, H
   if (work != 0) note_for(work) = std::move(note);
 }
 
+void World::forget_backends_count(Handle group) {
+  const auto found = groups_.find(group);
+  if (found == groups_.end()) return;
+  for (const auto& stream : found->second->streams) stream->backend_count.reset();
+}
+
 void World::begin_batch(Handle group) {
   const std::lock_guard lock(mutex_);
   batches_[group] = {};
+  forget_backends_count(group);
 }
 
 void World::end_batch(Handle group, Handle work) {
   const std::lock_guard lock(mutex_);
   auto batch = batches_.extract(group);
+  forget_backends_count(group);
   if (work == 0) return;
   const bool has_calls = batch && batch.mapped().queued;
   note_for(work) = has_calls ? std::move(batch.mapped()) : WorkNote{};

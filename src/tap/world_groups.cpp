@@ -95,6 +95,7 @@ std::uint64_t World::begin_group(const GroupSpec& spec) {
       info.queued = is_queued(backend);
       info.judged = knows_backend(backend) && backend != "fake";
       stream = group->streams.insert(stream, open_stream(key, info, *group));
+      if (spec.is_unused) (*stream)->backend_count = 0;
     }
     group->stream_by_device[entry.first] = *stream;
   }

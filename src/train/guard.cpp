@@ -72,6 +72,7 @@ std::chrono::milliseconds effective_timeout(std::chrono::milliseconds wanted) {
 
 Guard::Guard(Group& group, const Meeting& meeting, std::chrono::milliseconds timeout,
              bool is_default_timeout) {
+  if (const std::string complaint = complaint_about_settings(); !complaint.empty()) fail(complaint);
   static std::once_flag once;
   std::call_once(once, [] {
     tap::install_kernels();

@@ -76,6 +76,11 @@ void MonitorPlan::start(board::Board& board) const {
   }
 }
 
+std::string complaint_about_settings() {
+  const std::string line = os::run_to_end({helper("lockstep-monitor"), "--check"}).output;
+  return line.substr(0, line.find('\n'));
+}
+
 void tell_run(const char* event) {
   if (!os::variable("LOCKSTEP_RUN").empty()) os::run_to_end({helper("lockstep-monitor"), "--tell", event});
 }

@@ -25,4 +25,7 @@ class MonitorPlan {
 /// Passes one of monitor::Message's events on to `lockstep run`, if the job is under one.
 void tell_run(const char* event);
 
+/// What is wrong with the LOCKSTEP variables; empty if nothing.
+std::string complaint_about_settings();
+
 }  // namespace lockstep::train

@@ -56,7 +56,20 @@ def test_an_option_overrides_its_variable(lab):
     assert result.status == 0
 
 
-def test_a_bad_variable_without_the_prefix_is_named_once_and_the_job_runs(lab):
-    result = lab.run(forkrun(lab.script(HEALTHY)), env={"LOCKSTEP": 1, "LOCKSTEP_ON_FAULT": "explode"})
-    assert (result.status, result.stdout, len(result.warnings)) == (0, "finished\n" * 2, 1)
-    assert all(word in result.warnings[0] for word in ("LOCKSTEP_ON_FAULT", "explode", "end", "report"))
+@pytest.mark.parametrize(
+    ("variables", "words"),
+    [
+        ({"LOCKSTEP_ON_FAULT": "reprot"}, 'LOCKSTEP_ON_FAULT is "reprot", but must be end or report'),
+        ({"LOCKSTEP": "ture"}, 'LOCKSTEP is "ture", but must be 1 or 0'),
+        ({"LOCKSTEP_ON_FAULT": "report", "LOCKSTEP_STRICT": 1}, "(LOCKSTEP_STRICT) needs --on-fault"),
+    ],
+)
+def test_without_the_prefix_the_job_stops_at_its_start(lab, variables, words):
+    result = lab.run(forkrun(lab.script(HEALTHY)), env={"LOCKSTEP": 1, **variables})
+    assert result.stdout == "" and "exited 125" in result.stderr and words in result.stderr
+
+
+@pytest.mark.parametrize("option", ["--strict", "--stall-limit=5", "--idle-limit=5"])
+def test_an_option_that_report_would_ignore(lab, option):
+    result = lab.run(guarded(["echo", "started"], option, "--on-fault=report"))
+    assert_refused(result, option.partition("=")[0], "--on-fault")

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from harness.refusals import TRY_REFUSED_CALLS
+
 EVERY_CALL = """
 size = dist.get_world_size()
 parts = lambda: [ones(2) for _ in range(size)]
@@ -161,6 +163,8 @@ os._exit(0)
     )
     assert plain.pop("cuStreamWriteValue32") == 0 < with_guard.pop("cuStreamWriteValue32")
     assert plain["cudaDeviceSynchronize"] > 0
+    # torch leaves one out now and then, when a call has ended by the time that it is waited for.
+    assert with_guard.pop("cudaStreamWaitEvent") == pytest.approx(plain.pop("cudaStreamWaitEvent"), abs=5)
     assert with_guard == plain
 
 
@@ -201,3 +205,22 @@ def test_training_ends_with_the_same_weights(nccl):
     with_guard.assert_healthy()
     assert sorted(with_guard.stdout.splitlines()) == sorted(plain.stdout.splitlines())
     assert plain.stdout.count("[") == 4
+
+
+def test_one_rank_may_try_any_call_that_nccl_refuses(nccl):
+    result = nccl.run(nccl.script(TRY_REFUSED_CALLS))
+    result.assert_healthy()
+    assert result.stdout.count("2.0\n") == 2
+
+
+def test_one_rank_may_call_its_backend_directly(nccl):
+    script = nccl.script("""
+        total, backend = ones(), dist.group.WORLD._get_backend(device)
+        dist.all_reduce(total) if rank == 0 else backend.allreduce([total]).wait()
+        dist.barrier()
+        say(total.item())
+        dist.destroy_process_group()
+    """)
+    result = nccl.run(script)
+    assert (result.status, result.reports, result.stdout.count("2.0\n")) == (0, [], 2)
+    assert ["called its backend directly" in warning for warning in result.warnings] == [True]

@@ -54,7 +54,8 @@ int cuStreamGetCaptureInfo(cudaStream_t stream, int* status, unsigned long long*
 }
 int cuGetErrorString(int error, const char** words) {
   if (error == cudaErrorAssert) return answer(words, "device-side assert triggered");
-  return answer(words, error == cudaErrorECCUncorrectable ? "uncorrectable ECC error encountered" : "unknown error");
+  return answer(words,
+                error == cudaErrorECCUncorrectable ? "uncorrectable ECC error encountered" : "unknown error");
 }
 int cuStreamQuery(cudaStream_t stream) {
   return cudaStreamQuery(stream);
