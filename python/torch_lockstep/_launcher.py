@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import os
+import select
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
 from . import _settings
+from ._descriptors import has_stderr, standard_slots_held
 from ._signals import SuppressOurs
 
 EXIT_UNGUARDED = 125
@@ -23,7 +25,7 @@ def tell(event: str) -> None:
     """Send one of the events of src/monitor/messages.h."""
     if not (name := os.environ.get("LOCKSTEP_RUN")):
         return
-    with SuppressOurs(OSError), socket.socket(socket.AF_UNIX) as connection:
+    with SuppressOurs(OSError), standard_slots_held(), socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(1)
         connection.connect("\0" + name)
         connection.sendall(json.dumps({"event": event}).encode() + b"\n", socket.MSG_NOSIGNAL)
@@ -31,14 +33,26 @@ def tell(event: str) -> None:
     # From another host. A seated rank leaves this to its monitor, so that thousands do not call at once.
     if os.environ.get("LOCKSTEP_RUN_CALLBACK") and event != "seated":
         with SuppressOurs(OSError):
-            subprocess.run([MONITOR, "--tell", event], stdin=subprocess.DEVNULL, check=False)
+            subprocess.run(
+                [MONITOR, "--tell", event], stdin=subprocess.DEVNULL, stderr=monitors_stderr(), check=False
+            )
+
+
+def monitors_stderr() -> int | None:
+    """For subprocess.run."""
+    return None if has_stderr() else subprocess.DEVNULL
 
 
 def say(text: str) -> None:
     # Straight to the descriptor: libraries silence or redirect sys.stderr on most ranks.
     shown = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    line = f"lockstep: {shown}\n".encode(errors="replace")
+    room = select.poll()
+    room.register(2, select.POLLOUT)
     with SuppressOurs(OSError):
-        os.write(2, f"lockstep: {shown}\n".encode(errors="replace"))
+        # A full pipe would block the rank, and one without a reader may kill it.
+        while line and has_stderr() and room.poll(500) == [(2, select.POLLOUT)]:
+            line = line[os.write(2, line[: select.PIPE_BUF]) :]
 
 
 def warn_unguarded(cause: str) -> None:
@@ -53,5 +67,6 @@ def refuse_if_required(cause: str) -> None:
     if _settings.guard_required():
         say(f"error: the guard is required, but: {cause}")
         tell("refused")
-        sys.stdout.flush()
+        with SuppressOurs(AttributeError, OSError, ValueError):  # It may be None, or closed.
+            sys.stdout.flush()
         os._exit(EXIT_UNGUARDED)

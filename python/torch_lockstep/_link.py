@@ -21,6 +21,7 @@ from typing import Any
 
 from . import _launcher
 from ._build import ensure_tap, store_wrapper_of
+from ._descriptors import standard_slots_held
 from ._signals import SuppressOurs, reraise_if_from_handler
 
 _SIOCGIFADDR = 0x8915
@@ -50,7 +51,7 @@ class Meeting:
     @contextlib.contextmanager
     def plan(self, world_size: int, rank: int) -> Iterator[tuple[dict[str, str], list[int]]]:
         """Yield the variables of src/monitor/link_plan.h, and the descriptors to pass on."""
-        with contextlib.ExitStack() as sockets:
+        with standard_slots_held(), contextlib.ExitStack() as sockets:
             try:
                 plan = self._agree(world_size, sockets) or {}
             except (OSError, RuntimeError, ValueError) as error:

@@ -14,6 +14,7 @@
 #include "os/environment.h"
 #include "os/futex.h"
 #include "os/process.h"
+#include "os/standard_slots.h"
 
 namespace lockstep::board {
 namespace {
@@ -91,6 +92,8 @@ Board::~Board() {
 // False if a sweep removed the file before it was locked.
 bool Board::try_open(bool create) {
   const int flags = O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | (create ? O_CREAT : 0);
+  // Another thread may print at any moment.
+  const os::StandardSlots slots;
   file_ = os::Descriptor(::open(path_.c_str(), flags, 0600));
   struct stat status {};
   if (!file_ || ::fstat(file_.get(), &status) != 0) os::fail("cannot open " + path_);

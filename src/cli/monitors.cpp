@@ -9,6 +9,7 @@
 #include <array>
 
 #include "cli/run.h"
+#include "monitor/error_output.h"
 #include "os/clock.h"
 #include "os/random.h"
 #include "report/report.h"
@@ -184,7 +185,7 @@ void Monitors::note_finding(const Connection& connection, const monitor::Message
     return are_echoes(report, other) && other.length >= report.length;
   };
   if (std::ranges::none_of(reports_, has_said_it))
-    os::write_all(STDERR_FILENO, monitor::announcement(report.finding, report.ending, report.length));
+    monitor::print(monitor::announcement(report.finding, report.ending, report.length));
   if (!connection.is_outdated) reports_.push_back(std::move(report));
 }
 

@@ -11,11 +11,13 @@
 #include "cli/launchers.h"
 #include "cli/monitors.h"
 #include "cli/python.h"
+#include "monitor/error_output.h"
 #include "monitor/report_files.h"
 #include "monitor/voice.h"
 #include "os/clock.h"
 #include "os/enclosure.h"
 #include "os/environment.h"
+#include "os/standard_slots.h"
 #include "report/report.h"
 
 namespace lockstep::cli {
@@ -70,7 +72,7 @@ void print_standing_reports(const Monitors& monitors, const monitor::Settings& s
     }
     if (report.length == monitor::Message::Length::full)
       say("the report again, now that the launcher has finished:");
-    os::write_all(STDERR_FILENO, monitor::announcement(report.finding, report.ending, report.length));
+    monitor::print(monitor::announcement(report.finding, report.ending, report.length));
   }
 }
 
@@ -87,10 +89,11 @@ std::string why_no_rank_attached(bool listened_for_hosts) {
 }  // namespace
 
 void say(const std::string& text) {
-  os::write_all(STDERR_FILENO, "lockstep: " + printable(text) + "\n");
+  monitor::print("lockstep: " + printable(text) + "\n");
 }
 
 int run(const std::vector<std::string>& command) {
+  const os::StandardSlots slots;
   const monitor::Settings settings = checked_settings();
   board::sweep();
   const Launchers launchers = launchers_in(command);
@@ -137,6 +140,7 @@ int run(const std::vector<std::string>& command) {
         why_no_rank_attached(launchers.stay_with_ranks()));
     if (settings.required && succeeded) return kExitOwnFailure;
   }
+  monitor::finish_printing();
   return job.imitate_end();
 }
 

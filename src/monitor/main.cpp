@@ -5,7 +5,9 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "monitor/error_output.h"
 #include "monitor/monitor.h"
+#include "os/standard_slots.h"
 #include "report/report.h"
 
 namespace {
@@ -37,6 +39,7 @@ int watch(const char* path, int starter) {
   if (child < 0) os::fail("cannot fork");
   if (child > 0) ::_exit(0);
   monitor.run([] { return last_signal.exchange(0); });
+  monitor::finish_printing();
   // A thread of the link may be blocked inside libtorch, whose destructors would not wait for it.
   ::_exit(0);
 }
@@ -46,6 +49,7 @@ int watch(const char* path, int starter) {
 int main(int count, char** arguments) {
   if (count == 2 && std::string_view(arguments[1]) == "--version")
     return std::puts("lockstep-monitor " LOCKSTEP_VERSION) < 0 ? 1 : 0;
+  const os::StandardSlots slots;
   try {
     if (count == 3 && std::string_view(arguments[1]) == "--tell") {
       monitor::tell_run(monitor::event_named(arguments[2]));
@@ -56,7 +60,7 @@ int main(int count, char** arguments) {
   } catch (const std::exception& error) {
     // The rank knows better why its board has gone.
     if (count == 3 && arguments[1][0] == '/' && ::access(arguments[1], F_OK) != 0) return 1;
-    std::fprintf(stderr, "lockstep-monitor: %s\n", printable(error.what()).c_str());
+    monitor::print("lockstep-monitor: " + printable(error.what()) + "\n");
     return 1;
   }
 }

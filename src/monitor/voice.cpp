@@ -6,6 +6,7 @@
 
 #include <cstdlib>
 
+#include "monitor/error_output.h"
 #include "monitor/settings.h"
 #include "os/environment.h"
 #include "os/process.h"
@@ -49,6 +50,16 @@ std::string run_named_by(int pid) {
   return at == std::string::npos ? "" : environment.c_str() + at + kKey.size();
 }
 
+// As os::has_stderr, of another process.
+bool has_stderr(int pid) {
+  constexpr std::string_view kKey = "flags:";
+  const std::string facts = os::read_file("/proc/" + std::to_string(pid) + "/fdinfo/2");
+  const std::size_t at = facts.find(kKey);
+  if (at == std::string::npos) return false;
+  const unsigned long flags = std::strtoul(facts.c_str() + at + kKey.size(), nullptr, 8);
+  return (flags & O_CLOEXEC) == 0 && (flags & O_ACCMODE) != O_RDONLY;
+}
+
 }  // namespace
 
 void tell_run(Message::Event event) {
@@ -88,7 +99,7 @@ void Voice::say(const std::string& text) {
   for (RunLine& run : runs_) {
     if (tell(run, {.event = Message::Event::notice, .text = text})) return;
   }
-  os::write_all(STDERR_FILENO, "lockstep: " + printable(text) + "\n");
+  print("lockstep: " + printable(text) + "\n");
 }
 
 void Voice::announce(const Finding& finding, const std::string& ending, bool out_of_step, Length length) {
@@ -102,7 +113,7 @@ void Voice::announce(const Finding& finding, const std::string& ending, bool out
     // A connection to another host may be dead without seeming so.
     if (await_reply(run, kPrinted, 1000) || (run.socket && !run.signer)) message.length = Length::nothing;
   }
-  os::write_all(STDERR_FILENO, announcement(finding, ending, std::exchange(message.length, Length::nothing)));
+  print(announcement(finding, ending, std::exchange(message.length, Length::nothing)));
   standing_ = std::move(message);
 }
 
@@ -135,6 +146,7 @@ void Voice::let_go_of(int ended, int live) {
   struct stat status {};
   if (ended != lender_ || live == 0 || ::fstat(STDERR_FILENO, &status) != 0 || !S_ISFIFO(status.st_mode))
     return;
+  if (!has_stderr(live)) return;
   const std::string path = "/proc/" + std::to_string(live) + "/fd/2";
   const os::Descriptor other(::open(path.c_str(), O_WRONLY | O_APPEND | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
   if (!other) return;

@@ -8,6 +8,7 @@
 
 #include "os/descriptor.h"
 #include "os/process.h"
+#include "os/standard_slots.h"
 
 namespace lockstep::os {
 namespace {
@@ -42,6 +43,7 @@ int spawn(const Spawn& how) {
       ::posix_spawn_file_actions_adddup2(&actions, from, to);
     }
   }
+  if (!has_stderr()) ::posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
 #if defined(__GLIBC__) && (__GLIBC__ > 2 || __GLIBC_MINOR__ >= 34)
   ::posix_spawn_file_actions_addclosefrom_np(&actions, Spawn::kInherited + 1);
 #endif

@@ -12,6 +12,7 @@
 #include "model/words.h"
 #include "os/clock.h"
 #include "os/random.h"
+#include "os/standard_slots.h"
 #include "train/sites.h"
 #include "train/text.h"
 
@@ -150,6 +151,8 @@ std::pair<os::Descriptor, int> listen_on(const std::string& address, int port) {
 }
 
 Meeting meet(const Launch& launch, std::chrono::milliseconds timeout) {
+  // For good, as the store and Gloo open sockets at any time.
+  [[maybe_unused]] static const auto* const kSlots = new os::StandardSlots;
   if (launch.size == 1) return {c10::make_intrusive<c10d::HashStore>(), os::random_hex(8), "127.0.0.1"};
   // Kept, so that a peer's next Accelerator cannot reach a server that is about to close.
   static const auto* const kStore = new StorePointer(open_store(launch, timeout));
