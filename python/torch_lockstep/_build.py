@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from . import _recorder
+from ._descriptors import standard_slots_held
 from ._signals import SuppressOurs, reraise_if_from_handler
 from ._versions import OLDEST_GUARDED, torch_release
 
@@ -116,7 +117,10 @@ def _build_once(tap: Path, on_build: Callable[[], None]) -> Path:
 
     waiting_since = time.time()
     # The kernel drops a killed builder's lock. The lock file also tells waiters why a build failed.
-    with open(tap.with_suffix(".lock"), "a+", encoding="utf-8", errors="replace") as lock:
+    with (
+        standard_slots_held(),
+        open(tap.with_suffix(".lock"), "a+", encoding="utf-8", errors="replace") as lock,
+    ):
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
         except OSError as error:  # Some network file systems have no locks.

@@ -67,6 +67,7 @@ class Seat:
                         [_launcher.MONITOR, self.board, str(os.getpid())],
                         stdin=subprocess.DEVNULL,
                         stdout=subprocess.DEVNULL,
+                        stderr=_launcher.monitors_stderr(),
                         env=os.environ | variables,
                         pass_fds=descriptors,
                         start_new_session=True,
