@@ -21,6 +21,10 @@ class _Loader(SourceFileLoader):
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name == "ray":  # ray.init() may come before `import torch`.
+            from . import _ray
+
+            _ray.set_hook()
         spec = PathFinder.find_spec(name) if name == "torch" else None
         if spec is None or spec.origin is None or type(spec.loader) is not SourceFileLoader:
             return None
