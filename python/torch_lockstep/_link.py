@@ -19,6 +19,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import torch.distributed as dist
+
 from . import _launcher
 from ._build import ensure_tap, store_wrapper_of
 from ._descriptors import standard_slots_held
@@ -78,17 +80,41 @@ class Meeting:
             return None
         address = own_address(self.store)
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        listener = sockets.enter_context(
-            socket.create_server((address, 0), family=family, backlog=socket.SOMAXCONN)
-        )
+        listener = sockets.enter_context(socket.socket(family))
+        listener.bind((address, 0))
         offer = {"ADDRESS": address, "PORT": listener.getsockname()[1], "SECRET": os.urandom(32).hex()}
         hub = json.loads(self.store.compare_set(f"{self.prefix}/hub", "", json.dumps(offer)))
-        return {
-            **{name: hub[name] for name in offer},
-            "LISTENER": listener.fileno() if hub == offer else -1,
-            "GUARDED_RANKS": guarded,
-            "LOCAL_RANKS": local,
-        }
+        plan = {**{name: hub[name] for name in offer}, "GUARDED_RANKS": guarded, "LOCAL_RANKS": local}
+        signal_key = f"lockstep/another-host/{hashlib.sha256(hub['SECRET'].encode()).hexdigest()[:16]}"
+        root = _root_of(self.store)
+        if hub != offer:
+            root.set(signal_key, "1")
+            return {**plan, "LISTENER": -1}
+        plan["LISTENER"] = listener.fileno()
+        if guarded <= local and not _is_loopback(address):
+            # The missing ranks may all be on this host. The monitor opens the port if it learns otherwise.
+            place = _place_of(root)
+            if place or int(os.environ.get("GROUP_WORLD_SIZE", "1")) == 1:
+                return {**plan, **place, "SIGNAL_KEY": signal_key}
+        listener.listen(socket.SOMAXCONN)
+        return plan
+
+
+def _root_of(store: Any) -> Any:
+    while hasattr(store, "underlying_store"):
+        store = store.underlying_store
+    return store
+
+
+def _place_of(store: Any) -> dict[str, Any]:
+    """Say where a monitor can read the job's store. It cannot read one of the script's own kind."""
+    if isinstance(store, dist.FileStore):
+        return {"STORE_FILE": os.path.abspath(store.path)}
+    if isinstance(store, dist.TCPStore):
+        # In numbers, as a monitor asks no name server.
+        for _, target in _routes_to(store.host):
+            return {"STORE_HOST": target, "STORE_PORT": store.port}
+    return {}
 
 
 def _loaded_libtorch() -> str:
@@ -97,14 +123,15 @@ def _loaded_libtorch() -> str:
         return next((path for path in paths if path.endswith("/libtorch_cpu.so")), "libtorch_cpu.so")
 
 
-def _source_address_towards(host: str) -> str | None:
-    """Ask the routing table. Connecting a datagram socket sends nothing."""
+def _routes_to(host: str) -> list[tuple[str, str]]:
+    """Ask the routing table for our address and theirs. Connecting a datagram socket sends nothing."""
+    routes = []
     with SuppressOurs(OSError, UnicodeError):
         for family, kind, _, _, target in socket.getaddrinfo(host, 9, type=socket.SOCK_DGRAM):
             with SuppressOurs(OSError), socket.socket(family, kind) as probe:
                 probe.connect(target)
-                return str(probe.getsockname()[0])
-    return None
+                routes.append((str(probe.getsockname()[0]), str(target[0])))
+    return routes
 
 
 def _addresses_of_interfaces() -> Iterator[str]:
@@ -127,10 +154,8 @@ def _is_loopback(address: str) -> bool:
 
 def own_address(store: Any) -> str:
     """Return the address from which this host reaches the job's store."""
-    while hasattr(store, "underlying_store"):
-        store = store.underlying_store
-    master = getattr(store, "host", None) or os.environ.get("MASTER_ADDR")
-    address = _source_address_towards(master) if master else None
+    master = getattr(_root_of(store), "host", None) or os.environ.get("MASTER_ADDR")
+    address = next((own for own, _ in _routes_to(master)), None) if master else None
     # Debian resolves a host's own name to 127.0.1.1, which is not what the other hosts get for it.
     if master and address and (_is_loopback(master) or not _is_loopback(address)):
         return address

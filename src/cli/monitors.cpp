@@ -47,12 +47,12 @@ bool is_superseded(const Monitors::Report& report, const monitor::Attempt& next)
 Monitors::Monitors()
     : address_("lockstep-run-" + os::random_hex(8)), listener_(monitor::listen_as(address_)) {}
 
-std::string Monitors::open_to_other_hosts() {
+const monitor::Callback* Monitors::open_port(bool for_other_hosts) {
   try {
-    return callback_.emplace().contact();
+    return &callback_.emplace(for_other_hosts);
   } catch (const std::system_error& error) {
     say(fmt::format("warning: {}; their reports will be in the job's own output", error.what()));
-    return "";
+    return nullptr;
   }
 }
 
@@ -116,11 +116,11 @@ bool Monitors::read_from(Connection& connection) {
 }
 
 bool Monitors::take(Connection& connection, const std::string& line) {
-  if (connection.is_from_afar && !connection.signer) {
-    connection.signer = callback_->greet(connection.socket.get(), line);
+  if (connection.is_from_afar && !connection.seal) {
+    connection.seal = callback_->greet(connection.socket.get(), line);
     return true;
   }
-  const std::optional<std::string> text = connection.signer ? connection.signer->verify(line) : line;
+  const std::optional<std::string> text = connection.seal ? connection.seal->open(line) : line;
   if (!text) return false;
   connection.stranger_since.reset();
   handle(connection, monitor::decode(*text));

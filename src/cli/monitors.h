@@ -28,8 +28,8 @@ class Monitors {
   /// For LOCKSTEP_RUN.
   const std::string& address() const { return address_; }
 
-  /// Also listens over TCP. Returns the value for kCallbackVariable, which is empty if that failed.
-  std::string open_to_other_hosts();
+  /// Also listens over TCP. Null if that failed.
+  const monitor::Callback* open_port(bool for_other_hosts);
   /// Each host takes a descriptor. Call this after the command has started, which must keep its own limit.
   void make_room_for_hosts() const;
 
@@ -55,9 +55,9 @@ class Monitors {
     os::Descriptor socket;
     int number = 0;
     bool is_from_afar = false;
-    /// Set while the caller may be anyone: until its first signed line.
+    /// Set while the caller may be anyone: until its first sealed line.
     std::optional<Duration> stranger_since;
-    std::optional<monitor::Signer> signer;
+    std::optional<monitor::LineSeal> seal;
     monitor::Attempt attempt;
     bool is_outdated = false;  ///< A later round has begun, so what it may still find does not stand.
     std::string buffer;

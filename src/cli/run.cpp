@@ -11,6 +11,7 @@
 #include "cli/launchers.h"
 #include "cli/monitors.h"
 #include "cli/python.h"
+#include "cli/secret_files.h"
 #include "monitor/error_output.h"
 #include "monitor/report_files.h"
 #include "monitor/voice.h"
@@ -79,8 +80,8 @@ void print_standing_reports(const Monitors& monitors, const monitor::Settings& s
 std::string why_no_rank_attached(bool listened_for_hosts) {
   return listened_for_hosts
              ? "no rank reported to this host. Either the command never called init_process_group, or its "
-               "Python lacks torch-lockstep, or its hosts cannot connect to this one; in that case any "
-               "report is in the job's own output"
+               "Python lacks torch-lockstep, or its hosts cannot connect to this one (under DeepSpeed, they must also share "
+ "its home folder or working directory); in that case any report is in the job's own output"
              : "no rank attached, so nothing was guarded. Either the command never called "
                "init_process_group, or its ranks ran on other hosts or in a Python without torch-lockstep; "
                "`lockstep doctor` checks this one";
@@ -107,7 +108,12 @@ int run(const std::vector<std::string>& command) {
   set_variable("LOCKSTEP", "1");
   set_variable("LOCKSTEP_RUN", monitors.address());
   set_variable(os::kEnclosureOfRun, os::enclosure());
-  set_variable(monitor::kCallbackVariable, launchers.stay_with_ranks() ? monitors.open_to_other_hosts() : "");
+  const monitor::Callback* port = launchers.stay_with_ranks() ? monitors.open_port(launchers.leave_host) : nullptr;
+  std::optional<SecretFiles> secret_files;
+  if (port != nullptr && launchers.deepspeed) secret_files.emplace(port->secret());
+  set_variable(monitor::kCallbackVariable, port != nullptr ? port->contact() : "");
+  set_variable(monitor::kSecretVariable, port != nullptr && (launchers.srun || launchers.mpirun) ? port->secret() : "");
+  set_variable(monitor::kSecretFilesVariable, secret_files ? secret_files->paths() : "");
   // The ranks still apply --timeout, but neither try to build nor warn again.
   set_variable("LOCKSTEP_RUN_UNGUARDED", obstacle.value_or(""));
   for (const auto& [name, value] : carriers_for(launchers, environ)) set_variable(name, value);
@@ -130,6 +136,7 @@ int run(const std::vector<std::string>& command) {
     if (job.handle_signals()) break;
   }
   board::sweep();
+  secret_files.reset();
 
   print_standing_reports(monitors, settings);
   if (monitors.is_out_of_step()) return kExitOutOfStep;

@@ -34,7 +34,7 @@ std::optional<Objection> Claims::stake(std::uint64_t stream, bool queued, const 
   for (int tries = 0; tries < kMostTries && (!first || order_of(*first) < order_of(claim)); ++tries) {
     const std::string own = seal_.close(
         key, encode(Claim{claim.sequence, claim.retry, claim.rank, claim.running_hash, claim.signature}));
-    std::string current = store_.compare_set(key, known, own);
+    std::string current = store_.compare_set(seal_.alias(key), known, own);
     // Getting back what was expected means that the key has been deleted.
     known = current == known ? std::string() : std::move(current);
     if (known == own) return std::nullopt;

@@ -68,14 +68,14 @@ class Hub::State : public Worker {
   }
 
   void call_roll(Store& store) {
-    std::string roll = store.peek(keys::kRoll);
+    std::string roll = store.peek(seal_.alias(keys::kRoll));
     if (roll == last_roll_) return;
     std::string_view rest = roll;
     if (rest.starts_with(last_roll_)) rest.remove_prefix(last_roll_.size());
     while (!rest.empty()) {
       const std::string_view line = rest.substr(0, rest.find('\n'));
       rest.remove_prefix(std::min(line.size() + 1, rest.size()));
-      const auto text = seal_.open(keys::kRoll, line);
+      const auto text = seal_.open_line(keys::kRoll, line);
       HostId id = 0;
       if (!text || std::from_chars(text->data(), text->data() + text->size(), id).ec != std::errc()) continue;
       if (enrolled_.insert(id).second) clock_wanted_until_ = os::now() + 500ms;

@@ -23,16 +23,17 @@ inline std::string detail(HostId host) {
 }
 }  // namespace keys
 
-/// Anyone who can reach the store can write to it, so what is not sealed is as good as absent.
+/// Anyone who can reach the store can read and write it. So it holds only the keys' aliases, and what is not
+/// sealed is as good as absent.
 class Mailbox {
  public:
   Mailbox(Store& store, const Seal& seal) : store_(store), seal_(seal) {}
 
-  void put(const std::string& key, std::string_view encoded) { store_.set(key, seal_.close(key, encoded)); }
+  void put(const std::string& key, std::string_view encoded) { store_.set(seal_.alias(key), seal_.close(key, encoded)); }
 
   template <typename Record>
   std::optional<Record> get(const std::string& key) {
-    return open<Record>(key, store_.peek(key));
+    return open<Record>(key, store_.peek(seal_.alias(key)));
   }
 
   template <typename Record>

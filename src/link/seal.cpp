@@ -1,49 +1,100 @@
+// A sealed text is a random nonce, the tag, and the encrypted content. Each label has a key of its own.
 #include "link/seal.h"
 
+#include <mbedtls/base64.h>
+#include <mbedtls/chachapoly.h>
 #include <mbedtls/md.h>
+#include <unistd.h>
 
 #include <array>
 #include <stdexcept>
 
+#include "os/descriptor.h"
+
 namespace lockstep::link {
 namespace {
 
-using Mac = std::array<unsigned char, 32>;
+constexpr std::size_t kNonceSize = 12;
+constexpr std::size_t kHeadSize = kNonceSize + 16;
 
-Mac hmac(const void* key, std::size_t key_size, std::string_view text) {
-  Mac digest{};
-  if (mbedtls_md_hmac(mbedtls_md_info_from_type(MBEDTLS_MD_SHA256), static_cast<const unsigned char*>(key),
-                      key_size, reinterpret_cast<const unsigned char*>(text.data()), text.size(),
-                      digest.data()) != 0) {
-    throw std::runtime_error("cannot compute an HMAC");
-  }
+const unsigned char* octets(std::string_view text) {
+  return reinterpret_cast<const unsigned char*>(text.data());
+}
+
+unsigned char* writable(std::string& text) {
+  return reinterpret_cast<unsigned char*>(text.data());
+}
+
+void require_success(int status) {
+  if (status != 0) throw std::runtime_error("mbedTLS failed with error " + std::to_string(status));
+}
+
+// HMAC-SHA256. `purpose` keeps a label's alias, which anyone may see, apart from its key.
+std::string derive(std::string_view secret, std::string_view purpose, std::string_view label) {
+  const std::string text = std::string(purpose).append(label);
+  std::string digest(32, '\0');
+  require_success(mbedtls_md_hmac(mbedtls_md_info_from_type(MBEDTLS_MD_SHA256), octets(secret), secret.size(),
+                                  octets(text), text.size(), writable(digest)));
   return digest;
+}
+
+struct Cipher {
+  Cipher(std::string_view secret, std::string_view label) {
+    mbedtls_chachapoly_init(&context);
+    require_success(mbedtls_chachapoly_setkey(&context, octets(derive(secret, "key ", label))));
+  }
+  Cipher(const Cipher&) = delete;
+  Cipher& operator=(const Cipher&) = delete;
+  ~Cipher() { mbedtls_chachapoly_free(&context); }
+
+  mbedtls_chachapoly_context context{};
+};
+
+std::string in_base64(std::string_view bytes) {
+  std::string text(bytes.size() / 3 * 4 + 5, '\0');
+  std::size_t size = 0;
+  require_success(mbedtls_base64_encode(writable(text), text.size(), &size, octets(bytes), bytes.size()));
+  text.resize(size);
+  return text;
 }
 
 }  // namespace
 
-std::string Seal::signature(std::string_view label, std::string_view content) const {
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  const Mac key = hmac(secret_.data(), secret_.size(), label);
-  std::string hex;
-  for (const unsigned byte : hmac(key.data(), key.size(), content))
-    hex.append({kDigits[byte >> 4U], kDigits[byte & 15U]});
-  return hex;
-}
-
 std::string Seal::close(std::string_view label, std::string_view content) const {
-  return signature(label, content).append(content);
+  std::string sealed(kHeadSize + content.size(), '\0');
+  unsigned char* const nonce = writable(sealed);
+  if (::getentropy(nonce, kNonceSize) != 0) os::fail("cannot get random bytes");
+  Cipher cipher(secret_, label);
+  require_success(mbedtls_chachapoly_encrypt_and_tag(&cipher.context, content.size(), nonce, nullptr, 0,
+                                                     octets(content), nonce + kHeadSize, nonce + kNonceSize));
+  return sealed;
 }
 
-std::optional<std::string_view> Seal::open(std::string_view label, std::string_view sealed) const {
-  constexpr std::size_t kLength = 2 * sizeof(Mac);
-  if (sealed.size() < kLength) return std::nullopt;
-  const std::string_view content = sealed.substr(kLength);
-  const std::string expected = signature(label, content);
-  // Without an early exit, whose timing would tell how much was right.
-  unsigned difference = 0;
-  for (std::size_t i = 0; i < kLength; ++i) difference |= static_cast<unsigned char>(expected[i] ^ sealed[i]);
-  return difference == 0 ? std::optional(content) : std::nullopt;
+std::optional<std::string> Seal::open(std::string_view label, std::string_view sealed) const {
+  if (sealed.size() < kHeadSize) return std::nullopt;
+  std::string content(sealed.size() - kHeadSize, '\0');
+  const unsigned char* const nonce = octets(sealed);
+  Cipher cipher(secret_, label);
+  if (mbedtls_chachapoly_auth_decrypt(&cipher.context, content.size(), nonce, nullptr, 0, nonce + kNonceSize,
+                                      nonce + kHeadSize, writable(content)) != 0)
+    return std::nullopt;
+  return content;
+}
+
+std::string Seal::close_line(std::string_view label, std::string_view content) const {
+  return in_base64(close(label, content));
+}
+
+std::optional<std::string> Seal::open_line(std::string_view label, std::string_view line) const {
+  std::string sealed(line.size(), '\0');
+  std::size_t size = 0;
+  if (mbedtls_base64_decode(writable(sealed), sealed.size(), &size, octets(line), line.size()) != 0)
+    return std::nullopt;
+  return open(label, std::string_view(sealed).substr(0, size));
+}
+
+std::string Seal::alias(std::string_view label) const {
+  return in_base64(derive(secret_, "alias ", label).substr(0, 18));
 }
 
 }  // namespace lockstep::link

@@ -1,4 +1,4 @@
-// Signs what is sent over the network, with HMAC-SHA256. It hides nothing.
+// Encrypts and authenticates what is sent over the network, with ChaCha20-Poly1305.
 #pragma once
 
 #include <optional>
@@ -11,16 +11,19 @@ class Seal {
  public:
   explicit Seal(std::string secret) : secret_(std::move(secret)) {}
 
-  /// `content` behind 64 hex digits. It opens only under the same `label`, so it cannot be moved to another
-  /// key.
+  /// It opens only under the same `label`, so it cannot be moved to another key. No two results are alike.
   std::string close(std::string_view label, std::string_view content) const;
+  /// Nothing unless it was sealed with this secret and label.
+  std::optional<std::string> open(std::string_view label, std::string_view sealed) const;
 
-  /// The content, as a part of `sealed`; nothing unless it was sealed with this secret and label.
-  std::optional<std::string_view> open(std::string_view label, std::string_view sealed) const;
+  /// The same in base64, for what is sent as lines.
+  std::string close_line(std::string_view label, std::string_view content) const;
+  std::optional<std::string> open_line(std::string_view label, std::string_view line) const;
+
+  /// A name for `label` that tells nothing without the secret.
+  std::string alias(std::string_view label) const;
 
  private:
-  std::string signature(std::string_view label, std::string_view content) const;
-
   std::string secret_;
 };
 

@@ -74,7 +74,7 @@ class Spoke::State : public Worker {
     while (!read_bulletin(mailbox)) {
       if (!rest(50ms)) return;
     }
-    store.append(keys::kRoll, "\n" + seal_.close(keys::kRoll, std::to_string(id_)));
+    store.append(seal_.alias(keys::kRoll), "\n" + seal_.close_line(keys::kRoll, std::to_string(id_)));
     for (const Duration end = os::now() + 250ms; os::now() < end; std::this_thread::sleep_for(5ms))
       read_bulletin(mailbox);
     do {

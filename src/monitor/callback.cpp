@@ -8,6 +8,7 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include <array>
 #include <sstream>
@@ -15,6 +16,8 @@
 
 #include "monitor/messages.h"
 #include "os/clock.h"
+#include "os/environment.h"
+#include "os/process.h"
 #include "os/random.h"
 
 namespace lockstep::monitor {
@@ -67,6 +70,18 @@ os::Descriptor start_connecting(const std::string& host, std::uint16_t port) {
   return socket;
 }
 
+std::string secret_of_run() {
+  std::string secret = os::variable(kSecretVariable);
+  std::istringstream paths(os::variable(kSecretFilesVariable));
+  for (std::string path; secret.empty() && std::getline(paths, path);) {
+    const os::Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+    // On a host that does not share the folder, another user could have made one of that name.
+    if (struct stat status{}; file && ::fstat(file.get(), &status) == 0 && status.st_uid == ::geteuid())
+      secret = os::read_all(file.get());
+  }
+  return secret;
+}
+
 // One address being tried. It may lead to a stranger, who learns only a random number.
 struct Try {
   // Returns the session once the answer proves the secret, and closes the socket once it cannot.
@@ -80,7 +95,7 @@ struct Try {
     const ssize_t got = ::read(socket.get(), bytes.data(), bytes.size());
     if (got > 0) answer.append(bytes.data(), static_cast<std::size_t>(got));
     const auto line = take_line(answer);
-    if (auto session = line ? Signer(secret, "greeting " + challenge).verify(*line) : std::nullopt)
+    if (auto session = line ? LineSeal(secret, "greeting " + challenge).open(*line) : std::nullopt)
       return session;
     if (line || got <= 0 || answer.size() > kLongestGreeting) socket = {};
     return std::nullopt;
@@ -93,25 +108,26 @@ struct Try {
 
 }  // namespace
 
-std::string Signer::next_label() {
+std::string LineSeal::next_label() {
   return session_ + " " + std::to_string(lines_++);
 }
 
-std::string Signer::sign(std::string_view line) {
-  return seal_.close(next_label(), line);
+std::string LineSeal::close(std::string_view line) {
+  return seal_.close_line(next_label(), line);
 }
 
-std::optional<std::string> Signer::verify(std::string_view signed_line) {
-  const auto line = seal_.open(next_label(), signed_line);
-  return line ? std::optional<std::string>(*line) : std::nullopt;
+std::optional<std::string> LineSeal::open(std::string_view sealed_line) {
+  return seal_.open_line(next_label(), sealed_line);
 }
 
-Callback::Callback() : secret_(os::random_hex(16)) {
+Callback::Callback(bool for_other_hosts) : secret_(os::random_hex(32)), is_for_other_hosts_(for_other_hosts) {
   for (const int family : {AF_INET6, AF_INET}) {
+    if (family == AF_INET6 && !for_other_hosts) continue;
     listener_ = os::Descriptor(::socket(family, kSocketType, 0));
     const int no = 0;
     if (family == AF_INET6) ::setsockopt(listener_.get(), IPPROTO_IPV6, IPV6_V6ONLY, &no, sizeof no);
     InternetAddress address{{.sin6_family = static_cast<sa_family_t>(family)}};
+    if (!for_other_hosts) reinterpret_cast<sockaddr_in*>(address.get())->sin_addr = {htonl(INADDR_LOOPBACK)};
     socklen_t size = address.size();
     if (::bind(listener_.get(), address.get(), size) == 0 && ::listen(listener_.get(), SOMAXCONN) == 0 &&
         ::getsockname(listener_.get(), address.get(), &size) == 0) {
@@ -123,22 +139,24 @@ Callback::Callback() : secret_(os::random_hex(16)) {
 }
 
 std::string Callback::contact() const {
-  std::string text = secret_ + " " + std::to_string(port_);
+  std::string text = std::to_string(port_);
+  if (!is_for_other_hosts_) return text + " 127.0.0.1";
   for (const std::string& address : own_addresses()) text += " " + address;
   return text;
 }
 
-Signer Callback::greet(int socket, std::string_view first_line) const {
+LineSeal Callback::greet(int socket, std::string_view first_line) const {
   const std::string session = os::random_hex(16);
-  send_line(socket, Signer(secret_, "greeting " + std::string(first_line)).sign(session));
+  send_line(socket, LineSeal(secret_, "greeting " + std::string(first_line)).close(session));
   return {secret_, session};
 }
 
-RunLine call_back(const std::string& contact) {
-  std::istringstream words(contact);
-  std::string secret;
+RunLine call_back() {
+  const std::string secret = secret_of_run();
+  if (secret.empty()) return {};
+  std::istringstream words(os::variable(kCallbackVariable));
   std::uint16_t port = 0;
-  words >> secret >> port;
+  words >> port;
   std::vector<Try> tries;
   for (std::string host; tries.size() < kMostAddresses && words >> host;)
     tries.push_back({start_connecting(host, port)});
@@ -163,7 +181,7 @@ RunLine call_back(const std::string& contact) {
       ::setsockopt(socket.get(), SOL_SOCKET, SO_KEEPALIVE, &seconds, sizeof seconds);
       ::setsockopt(socket.get(), IPPROTO_TCP, TCP_KEEPIDLE, &seconds, sizeof seconds);
       ::fcntl(socket.get(), F_SETFL, 0);
-      return {std::move(socket), Signer(secret, *session)};
+      return {std::move(socket), LineSeal(secret, *session)};
     }
   }
   return {};

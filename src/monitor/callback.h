@@ -1,5 +1,5 @@
 // How monitors on other hosts reach a `lockstep run`, such as one on a login node: the lines of messages.h
-// over TCP. Each is signed with the run's secret, and counts only at its place in its own connection.
+// over TCP. Each is encrypted with the run's secret, and counts only at its place in its own connection.
 #pragma once
 
 #include <optional>
@@ -10,17 +10,21 @@
 
 namespace lockstep::monitor {
 
-/// Holds "SECRET PORT ADDRESS...".
+/// Holds "PORT ADDRESS...".
 inline constexpr const char* kCallbackVariable = "LOCKSTEP_RUN_CALLBACK";
+/// Holds the secret, if the launcher passes it on in private.
+inline constexpr const char* kSecretVariable = "LOCKSTEP_RUN_SECRET";
+/// Or else, a line for each file that holds it.
+inline constexpr const char* kSecretFilesVariable = "LOCKSTEP_RUN_SECRET_FILES";
 
-/// One end's signing of the lines that a caller sends.
-class Signer {
+/// One end's sealing of the lines that a caller sends.
+class LineSeal {
  public:
-  Signer(std::string secret, std::string session) : seal_(std::move(secret)), session_(std::move(session)) {}
+  LineSeal(std::string secret, std::string session) : seal_(std::move(secret)), session_(std::move(session)) {}
 
-  std::string sign(std::string_view line);
-  /// The line that was signed, if this is the next one of this connection.
-  std::optional<std::string> verify(std::string_view signed_line);
+  std::string close(std::string_view line);
+  /// The line that was sealed, if this is the next one of this connection.
+  std::optional<std::string> open(std::string_view sealed_line);
 
  private:
   std::string next_label();
@@ -32,19 +36,21 @@ class Signer {
 
 class Callback {
  public:
-  /// Listens on every interface, as srun and mpirun do: nothing tells which one the job's hosts can reach.
-  /// Throws if it cannot.
-  Callback();
+  /// For other hosts it listens on every interface, as srun and mpirun do: nothing tells which one they can
+  /// reach. Otherwise on loopback. Throws if it cannot.
+  explicit Callback(bool for_other_hosts);
 
   int listener() const { return listener_.get(); }
   /// For kCallbackVariable.
   std::string contact() const;
+  const std::string& secret() const { return secret_; }
 
   /// Answers a caller's first line with proof that we hold the secret.
-  Signer greet(int socket, std::string_view first_line) const;
+  LineSeal greet(int socket, std::string_view first_line) const;
 
  private:
   std::string secret_;
+  bool is_for_other_hosts_;
   os::Descriptor listener_;
   int port_ = 0;
 };
@@ -52,10 +58,10 @@ class Callback {
 /// A connection to a `lockstep run`, on this host or another.
 struct RunLine {
   os::Descriptor socket;
-  std::optional<Signer> signer;
+  std::optional<LineSeal> seal;
 };
 
-/// Tries all of the contact's addresses at once. Has no socket if none answered with proof within 2 s.
-RunLine call_back(const std::string& contact);
+/// Tries all addresses of kCallbackVariable at once. Has no socket if none answered with proof within 2 s.
+RunLine call_back();
 
 }  // namespace lockstep::monitor

@@ -18,7 +18,8 @@ std::optional<LinkPlan> link_plan_from_environment() {
                   number("HOST"),
                   number("LISTENER"),
                   number("GUARDED_RANKS"),
-                  number("LOCAL_RANKS")};
+                  number("LOCAL_RANKS"),
+{text("SIGNAL_KEY"), text("STORE_FILE"), text("STORE_HOST"), number("STORE_PORT")}};
 }
 
 }  // namespace lockstep::monitor

@@ -12,9 +12,16 @@ struct LinkPlan {
   link::TcpAddress address;
   std::string secret;
   link::HostId host = 0;
-  int listener = -1;      ///< Set for the one that serves.
+  int listener = -1;      ///< Set for the one that serves. It is bound, and may not listen yet.
   int guarded_ranks = 0;  ///< Known so far; more may come.
   int local_ranks = 0;    ///< Of those.
+
+  /// A key that a rank of another host sets in the job's own store, which is a file or has a port. With no
+  /// key, the listener listens already.
+  struct Signal {
+    std::string key, file, host;
+    int port = 0;
+  } signal;
 };
 
 /// Nothing for a job on one host.

@@ -17,13 +17,13 @@ namespace {
 
 RunLine reach_own_run() {
   RunLine run{connect_to(os::variable("LOCKSTEP_RUN"))};
-  return run.socket ? std::move(run) : call_back(os::variable(kCallbackVariable));
+  return run.socket ? std::move(run) : call_back();
 }
 
 bool tell(RunLine& run, const Message& message) {
   if (!run.socket) return false;
   const std::string line = encode(message);
-  if (!send_line(run.socket.get(), run.signer ? run.signer->sign(line) : line)) run = {};
+  if (!send_line(run.socket.get(), run.seal ? run.seal->close(line) : line)) run = {};
   return static_cast<bool>(run.socket);
 }
 
@@ -111,7 +111,7 @@ void Voice::announce(const Finding& finding, const std::string& ending, bool out
   for (RunLine& run : runs_) {
     if (!tell(run, message) || message.length == Length::nothing) continue;
     // A connection to another host may be dead without seeming so.
-    if (await_reply(run, kPrinted, 1000) || (run.socket && !run.signer)) message.length = Length::nothing;
+    if (await_reply(run, kPrinted, 1000) || (run.socket && !run.seal)) message.length = Length::nothing;
   }
   print(announcement(finding, ending, std::exchange(message.length, Length::nothing)));
   standing_ = std::move(message);
