@@ -1,13 +1,13 @@
 #include "monitor/hub_scene.h"
 
 #include <fmt/format.h>
-#include <poll.h>
 
 #include <algorithm>
 #include <thread>
 
 #include "diagnose/status.h"
 #include "link/merge.h"
+#include "monitor/other_hosts.h"
 #include "os/clock.h"
 #include "os/process.h"
 
@@ -16,16 +16,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Where no other host is known of, libtorch is not loaded until one calls.
+// Where no other host is known of, nothing is served until one comes.
 link::Connect server_for(const LinkPlan& plan, const std::shared_ptr<std::atomic<bool>>& is_alone) {
   return [plan, is_alone]() -> std::unique_ptr<link::Store> {
-    pollfd watch{.fd = plan.listener, .events = POLLIN};
-    while (plan.guarded_ranks <= plan.local_ranks && ::poll(&watch, 1, 200) <= 0) {
-      if (!*is_alone) continue;
-      ::close(plan.listener);
-      return nullptr;
-    }
-    return link::open_tcp_store(plan.address, plan.listener);
+    return await_other_host(plan, *is_alone) ? link::open_tcp_store(plan.address, plan.listener) : nullptr;
   };
 }
 
