@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "model/tensor_values.h"
 #include "report/report.h"
 
 namespace lockstep::monitor {
@@ -86,7 +87,9 @@ std::string announcement(const Finding& finding, const std::string& ending, Mess
   if (length == Message::Length::nothing) return "";
   if (length == Message::Length::line)
     return "lockstep: " +
-           printable(std::string(name_of(finding.verdict)) + ": " + finding.summary + "; " + ending) + "\n";
+           printable(std::string(name_of(finding.verdict)) + ": " + without_tensor_values(finding.summary) +
+                     "; " + ending) +
+           "\n";
   return "\n" + render_text(finding, colour_for(STDERR_FILENO)) + "  " + printable(ending) + "\n\n";
 }
 

@@ -6,6 +6,7 @@
 
 #include <sstream>
 
+#include "model/tensor_values.h"
 #include "monitor/settings.h"
 #include "os/descriptor.h"
 #include "os/environment.h"
@@ -21,7 +22,7 @@ constexpr std::string_view kMark = "lockstep: ";
 constexpr std::size_t kLongestLine = 800;
 
 std::string line_of(std::string_view text) {
-  std::string line = std::string(kMark) + printable(text);
+  std::string line = std::string(kMark) + printable(without_tensor_values(text));
   if (line.size() > kLongestLine) {
     std::size_t end = kLongestLine;
     while ((static_cast<unsigned char>(line[end]) & 0xC0U) == 0x80U) --end;  // Between UTF-8 characters.

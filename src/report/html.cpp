@@ -5,6 +5,7 @@
 #include "report/markup.h"
 #include "report/report.h"
 #include "report/stylesheet.h"
+#include "report/texts.h"
 
 namespace lockstep {
 namespace {
@@ -120,7 +121,8 @@ std::string earlier_attempts(const Finding& last) {
 
 }  // namespace
 
-std::string render_html(const Finding& finding) {
+std::string render_html(const Finding& found) {
+  const Finding finding = report::fit_to_show(found);
   constexpr std::size_t kLongestTitle = 120;
   const report::Chart chart = report::chart_lanes(finding);
   const std::string title = report::shown(report::tag_of(finding) + ": " + finding.summary, kLongestTitle);

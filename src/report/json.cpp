@@ -8,6 +8,7 @@
 
 #include "report/content.h"
 #include "report/report.h"
+#include "report/texts.h"
 
 namespace lockstep {
 namespace {
@@ -310,7 +311,7 @@ Json parse_json(std::string_view text) {
 }  // namespace
 
 std::string render_json(const Finding& finding) {
-  return Writer::record(finding) + '\n';
+  return Writer::record(report::fit_to_show(finding)) + '\n';
 }
 
 Finding parse_report(std::string_view json) {

@@ -12,11 +12,15 @@
 #include <set>
 #include <utility>
 
+#include "report/pattern.h"
+#include "report/secrets.h"
+#include "report/texts.h"
+
 namespace lockstep {
 namespace {
 
-using Visitor = std::function<void(std::string&)>;
-using Replacer = std::function<std::string(const std::string&)>;
+using report::Pattern;
+using report::Replacer;
 
 // In each pattern, the first group is what it finds.
 
@@ -68,92 +72,6 @@ constexpr std::string_view kLinePrefix = R"(^([a-z][\w.-]*\d[\w.-]*): )";
 constexpr std::string_view kNoHost =
     R"((?i)localhost(\.localdomain)?|none|null|unknown|master|worker|head|node|server|main|train|trainer|)"
     R"(self\..*|(rank|default|cuda|python|c10d)[\d.]*|[\d.]+|.*\.(py|cc|cpp|h))";
-
-// Bytes and not UTF-8, as a log may hold any.
-class Pattern {
- public:
-  explicit Pattern(std::string_view text) : expression_(std::string(text), RE2::Latin1) {}
-
-  bool matches(const std::string& text) const { return RE2::FullMatch(text, expression_); }
-
-  std::string replace(const std::string& text, const Replacer& replacer) const {
-    std::string result;
-    std::size_t done = 0;
-    std::array<re2::StringPiece, 2> groups;
-    while (expression_.Match(text, done, text.size(), RE2::UNANCHORED, groups.data(), groups.size())) {
-      const auto begin = static_cast<std::size_t>(groups[1].data() - text.data());
-      result.append(text, done, begin - done).append(replacer(text.substr(begin, groups[1].size())));
-      done = begin + groups[1].size();
-    }
-    return result.append(text, done);
-  }
-
-  void find(const std::string& text, const std::function<void(const std::string&)>& take) const {
-    replace(text, [&](const std::string& found) {
-      take(found);
-      return "";
-    });
-  }
-
- private:
-  RE2 expression_;
-};
-
-void visit_texts(Frame& frame, const Visitor& visit) {
-  visit(frame.file);
-  visit(frame.function);
-}
-
-void visit_texts(std::vector<std::string>& texts, const Visitor& visit) {
-  for (std::string& text : texts) visit(text);
-}
-
-void visit_texts(std::vector<Excerpt>& excerpts, const Visitor& visit) {
-  for (Excerpt& excerpt : excerpts) {
-    visit_texts(excerpt.frame, visit);
-    for (SourceLine& line : excerpt.lines) {
-      visit(line.text);
-      visit(line.label);
-    }
-  }
-}
-
-// All but `hosts`, which are dropped.
-void visit_texts(Finding& finding, const Visitor& visit) {
-  for (Finding& attempt : finding.earlier_attempts) visit_texts(attempt, visit);
-  visit(finding.summary);
-  visit_texts(finding.context, visit);
-  for (Party& party : finding.parties) {
-    visit(party.action);
-    visit_texts(party.excerpts, visit);
-    visit_texts(party.details, visit);
-  }
-  for (Quote& quote : finding.evidence) {
-    visit(quote.file);
-    visit(quote.text);
-  }
-  visit_texts(finding.notes, visit);
-  visit_texts(finding.advice, visit);
-  for (Location& location : finding.locations) visit_texts(location.frame, visit);
-  for (Lane& lane : finding.lanes) {
-    for (Lane::Step& step : lane.steps) {
-      visit(step.label);
-      visit(step.detail);
-      visit_texts(step.excerpts, visit);
-    }
-  }
-  visit(finding.job.name);
-  visit(finding.job.program);
-  visit(finding.job.time);
-  for (auto [library, version] : std::exchange(finding.job.versions, {})) {
-    std::string name = library;
-    visit(name);
-    visit(version);
-    finding.job.versions.emplace(name, version);
-  }
-  visit(finding.cause);
-  visit(finding.culprit_hosts);
-}
 
 bool is_alphanumeric(char letter) {
   return std::isalnum(static_cast<unsigned char>(letter)) != 0;
@@ -312,8 +230,12 @@ class Redactor {
 Finding redacted(Finding finding, std::string_view own_home) {
   Redactor redactor(own_home);
   redactor.take_hosts(finding);
-  visit_texts(finding, [&](std::string& text) { redactor.learn_from(text); });
-  visit_texts(finding, [&](std::string& text) { redactor.redact(text); });
+  report::visit_texts(finding, [&](std::string& text, report::TextKind) { redactor.learn_from(text); });
+  report::visit_texts(finding, [&](std::string& text, report::TextKind kind) {
+    text =
+        kind == report::TextKind::code ? report::code_without_secrets(text) : report::without_secrets(text);
+    redactor.redact(text);
+  });
   return finding;
 }
 

@@ -16,6 +16,7 @@ Colour colour_for(int descriptor);
 /// `text` with control characters and broken UTF-8 spelt out, so that a terminal shows it as text.
 std::string printable(std::string_view text);
 
+/// None of these shows a tensor's values.
 std::string render_text(const Finding& finding, Colour colour);
 std::string render_json(const Finding& finding);
 std::string render_html(const Finding& finding);

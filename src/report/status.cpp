@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <span>
 
+#include "model/tensor_values.h"
 #include "report/content.h"
 
 namespace lockstep {
@@ -15,6 +16,13 @@ using OrderedJson = nlohmann::ordered_json;
 using report::shown;
 
 constexpr std::size_t kColumns = 160;
+
+JobStatus fit_to_show(JobStatus status) {
+  status.summary = without_tensor_values(status.summary);
+  for (JobStatus::Row& row : status.rows) row.doing = without_tensor_values(row.doing);
+  for (std::string& note : status.notes) note = without_tensor_values(note);
+  return status;
+}
 
 std::string render_row(const JobStatus::Row& row) {
   const double rate = row.calls_per_second;
@@ -89,13 +97,13 @@ OrderedJson to_json(const JobStatus& status) {
 
 std::string render_status_text(const std::vector<JobStatus>& jobs) {
   std::string text;
-  for (const JobStatus& job : jobs) text += (text.empty() ? "" : "\n") + render_job(job);
+  for (const JobStatus& job : jobs) text += (text.empty() ? "" : "\n") + render_job(fit_to_show(job));
   return text;
 }
 
 std::string render_status_json(const std::vector<JobStatus>& jobs) {
   OrderedJson all = {{"format", 1}, {"jobs", OrderedJson::array()}};
-  for (const JobStatus& job : jobs) all["jobs"].push_back(to_json(job));
+  for (const JobStatus& job : jobs) all["jobs"].push_back(to_json(fit_to_show(job)));
   return all.dump(-1, ' ', true, OrderedJson::error_handler_t::replace) + "\n";
 }
 

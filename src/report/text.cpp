@@ -6,6 +6,7 @@
 #include "report/columns.h"
 #include "report/content.h"
 #include "report/report.h"
+#include "report/texts.h"
 
 namespace lockstep {
 namespace {
@@ -164,7 +165,8 @@ class TextReport {
 
 }  // namespace
 
-std::string render_text(const Finding& finding, Colour colour) {
+std::string render_text(const Finding& found, Colour colour) {
+  const Finding finding = report::fit_to_show(found);
   const std::vector<Finding>& earlier = finding.earlier_attempts;
   if (earlier.empty()) return TextReport(finding, "", colour).take();
   std::string text;
