@@ -8,6 +8,7 @@
 
 #include "diagnose/purpose.h"
 #include "model/libraries.h"
+#include "model/tensor_values.h"
 
 namespace lockstep::diagnosis {
 namespace {
@@ -71,7 +72,9 @@ std::string describe_call(const Job& job, const Call& call) {
 
 std::string describe_exception(const Exception& exception) {
   constexpr std::size_t kLongest = 200;
-  std::string_view message = exception.message;
+  // Now, so that the words after a long tensor are not cut off with it.
+  const std::string blanked = without_tensor_values(exception.message);
+  std::string_view message = blanked;
   message.remove_prefix(std::min(message.find_first_not_of(" \n"), message.size()));
   message = message.substr(0, message.find('\n'));
   if (message.empty()) return exception.type;
