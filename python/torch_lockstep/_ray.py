@@ -23,7 +23,7 @@ def install() -> None:
         set_hook()
     if _has_connected_without_us():
         cause = (
-            "ray.init() has not passed LOCKSTEP on, so the workers are unguarded unless their cluster has it. "
+            "ray.init() has not passed LOCKSTEP on, so the workers are unguarded unless the cluster has it. "
             'Set LOCKSTEP=1 before Python starts, or pass runtime_env={"env_vars": {"LOCKSTEP": "1"}}'
         )
         _launcher.refuse_if_required(cause)

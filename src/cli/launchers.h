@@ -11,7 +11,7 @@ struct Launchers {
   bool srun = false;
   bool sbatch = false;
   bool mpirun = false;
-  bool deepspeed = false;  ///< With a list of hosts.
+  bool deepspeed = false;   ///< With a list of hosts.
   bool leave_host = false;  ///< One of them may start ranks on another host.
 
   /// Whether the command lasts as long as ranks that may be elsewhere. sbatch returns before they start.

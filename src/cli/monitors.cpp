@@ -135,7 +135,8 @@ void Monitors::handle(Connection& connection, const monitor::Message& message) {
   switch (message.event) {
     case Event::attached:
       connection.attempt = message.attempt;
-      std::erase_if(reports_, [&](const Report& one) { return is_superseded(one, message.attempt); });
+      for (Report& one : reports_)
+        one.is_superseded = one.is_superseded || is_superseded(one, message.attempt);
       for (Connection& other : connections_) {
         if (other.attempt.round >= 0 && other.attempt.round < message.attempt.round) other.is_outdated = true;
       }
@@ -173,7 +174,8 @@ void Monitors::note_finding(const Connection& connection, const monitor::Message
                 connection.is_from_afar,
                 connection.number,
                 connection.attempt,
-                os::now()};
+                os::now(),
+                connection.is_outdated};
   try {
     report.finding = parse_report(message.report);
   } catch (const std::runtime_error& error) {
@@ -182,11 +184,12 @@ void Monitors::note_finding(const Connection& connection, const monitor::Message
     return;
   }
   const auto has_said_it = [&](const Report& other) {
-    return are_echoes(report, other) && other.length >= report.length;
+    return are_echoes(report, other) && other.is_superseded == report.is_superseded &&
+           other.length >= report.length;
   };
   if (std::ranges::none_of(reports_, has_said_it))
     monitor::print(monitor::announcement(report.finding, report.ending, report.length));
-  if (!connection.is_outdated) reports_.push_back(std::move(report));
+  reports_.push_back(std::move(report));
 }
 
 void Monitors::tell_of_interruption() {
@@ -196,12 +199,21 @@ void Monitors::tell_of_interruption() {
 }
 
 std::vector<Monitors::Report> Monitors::standing_reports() const {
-  std::vector<Report> standing;
+  return distinct_reports(false);
+}
+
+std::vector<Monitors::Report> Monitors::earlier_reports() const {
+  return distinct_reports(true);
+}
+
+std::vector<Monitors::Report> Monitors::distinct_reports(bool superseded) const {
+  std::vector<Report> distinct;
   for (const Report& report : reports_) {
+    if (report.is_superseded != superseded) continue;
     const auto echo =
-        std::ranges::find_if(standing, [&](const Report& other) { return are_echoes(report, other); });
-    if (echo == standing.end()) {
-      standing.push_back(report);
+        std::ranges::find_if(distinct, [&](const Report& other) { return are_echoes(report, other); });
+    if (echo == distinct.end()) {
+      distinct.push_back(report);
       continue;
     }
     const Length length = std::max(echo->length, report.length);
@@ -209,11 +221,12 @@ std::vector<Monitors::Report> Monitors::standing_reports() const {
     if (!report.is_from_afar) *echo = report;
     echo->length = length;
   }
-  return standing;
+  return distinct;
 }
 
 bool Monitors::is_out_of_step() const {
-  return std::ranges::any_of(reports_, &Report::out_of_step);
+  return std::ranges::any_of(reports_,
+                             [](const Report& one) { return one.out_of_step && !one.is_superseded; });
 }
 
 }  // namespace lockstep::cli

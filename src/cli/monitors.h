@@ -21,6 +21,7 @@ class Monitors {
     int connection;
     monitor::Attempt attempt;
     Duration made_at;
+    bool is_superseded;  ///< A later attempt has begun.
   };
 
   Monitors();
@@ -48,6 +49,8 @@ class Monitors {
   /// The findings that stand: not withdrawn, and not of an earlier elastic attempt. Each comes once, however
   /// many hosts told of it.
   std::vector<Report> standing_reports() const;
+  /// Those of earlier attempts, in the same way.
+  std::vector<Report> earlier_reports() const;
   bool is_out_of_step() const;
 
  private:
@@ -63,6 +66,7 @@ class Monitors {
     std::string buffer;
   };
 
+  std::vector<Report> distinct_reports(bool superseded) const;
   void accept_hosts();
   std::size_t count_strangers() const;
   bool read_from(Connection& connection);

@@ -63,6 +63,18 @@ std::string file_name_of(std::string job) {
   return job.substr(0, 64);
 }
 
+void recall_earlier_attempts(const Monitors& monitors, const monitor::Settings& settings, bool succeeded) {
+  const std::vector<Monitors::Report> earlier = monitors.earlier_reports();
+  if (succeeded && !earlier.empty() && !monitors.is_out_of_step()) say(monitor::kSucceededAfterRestart);
+  for (Monitors::Report report : earlier) {
+    if (report.is_from_afar) {
+      report.finding.job.name = file_name_of(report.finding.job.name);
+      report.ending = monitor::ReportFiles(settings).keep(report.finding, true);
+    }
+    say(monitor::recall_attempt(report.finding, report.ending));
+  }
+}
+
 void print_standing_reports(const Monitors& monitors, const monitor::Settings& settings) {
   for (Monitors::Report report : monitors.standing_reports()) {
     if (report.is_from_afar) {
@@ -80,8 +92,9 @@ void print_standing_reports(const Monitors& monitors, const monitor::Settings& s
 std::string why_no_rank_attached(bool listened_for_hosts) {
   return listened_for_hosts
              ? "no rank reported to this host. Either the command never called init_process_group, or its "
-               "Python lacks torch-lockstep, or its hosts cannot connect to this one (under DeepSpeed, they must also share "
- "its home folder or working directory); in that case any report is in the job's own output"
+               "Python lacks torch-lockstep, or its hosts cannot connect to this one (under DeepSpeed, they "
+               "must also share "
+               "its home folder or working directory); in that case any report is in the job's own output"
              : "no rank attached, so nothing was guarded. Either the command never called "
                "init_process_group, or its ranks ran on other hosts or in a Python without torch-lockstep; "
                "`lockstep doctor` checks this one";
@@ -106,13 +119,20 @@ int run(const std::vector<std::string>& command) {
   monitor::tell_run(monitor::Message::Event::alone);
   Monitors monitors;
   set_variable("LOCKSTEP", "1");
+  // A launcher above this `run` may have started it once for each attempt.
+  if (os::variable("TORCHELASTIC_RUN_ID").empty() && os::variable(monitor::kBeganVariable).empty()) {
+    const Duration now = std::chrono::system_clock::now().time_since_epoch();
+    set_variable(monitor::kBeganVariable, std::to_string(now.count()));
+  }
   set_variable("LOCKSTEP_RUN", monitors.address());
   set_variable(os::kEnclosureOfRun, os::enclosure());
-  const monitor::Callback* port = launchers.stay_with_ranks() ? monitors.open_port(launchers.leave_host) : nullptr;
+  const monitor::Callback* port =
+      launchers.stay_with_ranks() ? monitors.open_port(launchers.leave_host) : nullptr;
   std::optional<SecretFiles> secret_files;
   if (port != nullptr && launchers.deepspeed) secret_files.emplace(port->secret());
   set_variable(monitor::kCallbackVariable, port != nullptr ? port->contact() : "");
-  set_variable(monitor::kSecretVariable, port != nullptr && (launchers.srun || launchers.mpirun) ? port->secret() : "");
+  set_variable(monitor::kSecretVariable,
+               port != nullptr && (launchers.srun || launchers.mpirun) ? port->secret() : "");
   set_variable(monitor::kSecretFilesVariable, secret_files ? secret_files->paths() : "");
   // The ranks still apply --timeout, but neither try to build nor warn again.
   set_variable("LOCKSTEP_RUN_UNGUARDED", obstacle.value_or(""));
@@ -138,6 +158,7 @@ int run(const std::vector<std::string>& command) {
   board::sweep();
   secret_files.reset();
 
+  recall_earlier_attempts(monitors, settings, job.wait_status() == 0);
   print_standing_reports(monitors, settings);
   if (monitors.is_out_of_step()) return kExitOutOfStep;
   if (monitors.refused_to_run()) return kExitOwnFailure;

@@ -29,7 +29,9 @@ class Mailbox {
  public:
   Mailbox(Store& store, const Seal& seal) : store_(store), seal_(seal) {}
 
-  void put(const std::string& key, std::string_view encoded) { store_.set(seal_.alias(key), seal_.close(key, encoded)); }
+  void put(const std::string& key, std::string_view encoded) {
+    store_.set(seal_.alias(key), seal_.close(key, encoded));
+  }
 
   template <typename Record>
   std::optional<Record> get(const std::string& key) {

@@ -20,7 +20,8 @@ inline constexpr const char* kSecretFilesVariable = "LOCKSTEP_RUN_SECRET_FILES";
 /// One end's sealing of the lines that a caller sends.
 class LineSeal {
  public:
-  LineSeal(std::string secret, std::string session) : seal_(std::move(secret)), session_(std::move(session)) {}
+  LineSeal(std::string secret, std::string session)
+      : seal_(std::move(secret)), session_(std::move(session)) {}
 
   std::string close(std::string_view line);
   /// The line that was sealed, if this is the next one of this connection.

@@ -19,7 +19,7 @@ std::optional<LinkPlan> link_plan_from_environment() {
                   number("LISTENER"),
                   number("GUARDED_RANKS"),
                   number("LOCAL_RANKS"),
-{text("SIGNAL_KEY"), text("STORE_FILE"), text("STORE_HOST"), number("STORE_PORT")}};
+                  {text("SIGNAL_KEY"), text("STORE_FILE"), text("STORE_HOST"), number("STORE_PORT")}};
 }
 
 }  // namespace lockstep::monitor

@@ -45,7 +45,8 @@ bool await_other_host(const LinkPlan& plan, const std::atomic<bool>& is_alone) {
   bool has_come = plan.guarded_ranks > plan.local_ranks;
   try {
     if (!has_come)
-      has_come = plan.signal.key.empty() ? await_caller(plan.listener, is_alone) : await_signal_key(plan, is_alone);
+      has_come =
+          plan.signal.key.empty() ? await_caller(plan.listener, is_alone) : await_signal_key(plan, is_alone);
   } catch (const link::StoreError&) {
     // The job's store has gone, so no host can join any more.
   }

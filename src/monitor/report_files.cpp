@@ -3,7 +3,9 @@
 #include <fmt/chrono.h>
 
 #include <filesystem>
+#include <fstream>
 
+#include "model/hash.h"
 #include "monitor/termination_log.h"
 #include "os/environment.h"
 #include "os/files.h"
@@ -34,6 +36,18 @@ void remove_if_plain(const std::string& path) {
 std::string digits_of(const char* name) {
   const std::string text = os::variable(name);
   return text.size() <= 12 && text.find_first_not_of("0123456789") == std::string::npos ? text : "";
+}
+
+// "report-2.json" is the second of "report.json".
+std::string numbered(const fs::path& path, int copy) {
+  if (copy == 1) return path;
+  return path.parent_path() / fmt::format("{}-{}{}", path.stem().string(), copy, path.extension().string());
+}
+
+// A script may have made an empty file for us, and /dev/stderr may lead to the job's log.
+bool begins_alike(const std::string& path, std::string_view bytes) {
+  std::string start(12, '\0');
+  return std::ifstream(path).read(start.data(), std::ssize(start)) && bytes.starts_with(start);
 }
 
 }  // namespace
@@ -72,61 +86,79 @@ void check_report_paths(const Settings& settings) {
 ReportFiles::ReportFiles(const Settings& settings) {
   // A launcher may start its ranks elsewhere than where the user typed `lockstep run`.
   const std::string folder = os::variable("LOCKSTEP_RUN_FOLDER");
-  report_ = made_absolute(settings.report.empty() ? (folder.empty() ? "." : folder) + "/" : settings.report);
-  if (!settings.html.empty()) html_ = made_absolute(settings.html);
+  json_.place =
+      made_absolute(settings.report.empty() ? (folder.empty() ? "." : folder) + "/" : settings.report);
+  if (!settings.html.empty()) html_.place = made_absolute(settings.html);
   // Only the last attempt counts.
   if (const std::string count = digits_of("TORCHELASTIC_RESTART_COUNT"); !count.empty() && count != "0")
     clear_termination_log();
 }
 
-void ReportFiles::save_json(const std::string& place, const std::string& job, const std::string& json,
-                            bool is_shared) {
-  if (!is_folder(place)) {
-    os::write_file(place, json, os::IfPresent::replace);
-    saved_json_ = place;
-    return;
-  }
+std::string ReportFiles::save_in(const std::string& place, const Content& content,
+                                 os::Readers readers) const {
+  const bool is_named = !is_folder(place);
   for (int copy = 1;; ++copy) {
-    const std::string name =
-        copy == 1 ? fmt::format("lockstep-{}.json", job) : fmt::format("lockstep-{}-{}.json", job, copy);
-    const std::string path = (fs::path(place) / name).string();
-    if (os::write_file(path, json, os::IfPresent::keep) || (is_shared && os::read_file(path) == json)) {
-      saved_json_ = path;
-      return;
+    std::string path = numbered(is_named ? fs::path(place) : fs::path(place) / content.default_name, copy);
+    // A name that the user chose is taken from an earlier job, but not from an earlier attempt of this one.
+    const bool may_replace = is_named && !(launch_.has_written(path) && begins_alike(path, content.bytes));
+    if (os::write_file(path, content.bytes, may_replace ? os::IfPresent::replace : os::IfPresent::keep,
+                       readers) ||
+        (!content.ending.empty() && os::read_file(path).ends_with(content.ending))) {
+      return path;
     }
   }
+}
+
+std::string ReportFiles::save(File& file, const Content& content) const {
+  std::string trouble;
+  try {
+    if (file.saved.empty()) {
+      file.readers = os::Readers::by_umask;
+      file.saved = save_in(file.place, content, file.readers);
+    } else {
+      os::write_file(file.saved, content.bytes, os::IfPresent::replace, file.readers);
+    }
+    return "";
+  } catch (const std::system_error& error) {
+    trouble = fmt::format(" ({})", error.what());
+  }
+  file.saved.clear();
+  try {
+    // Every user of the host can look there.
+    file.readers = os::Readers::owner;
+    const std::string spare = os::variable("TMPDIR");
+    file.saved = save_in((spare.empty() ? "/tmp" : spare) + "/", content, file.readers);
+  } catch (const std::system_error&) {
+    // The first failure is the one to tell of.
+  }
+  return trouble;
+}
+
+std::string ReportFiles::keep(const Finding& finding, bool is_shared) {
+  const std::string stem = "lockstep-" + finding.job.name;
+  const std::string json = render_json(finding);
+  std::string trouble = save(json_, {stem + ".json", json, is_shared ? json : ""});
+  std::string line = (json_.saved.empty() ? "not saved" : "saved as " + json_.saved) + trouble;
+  if (html_.place.empty()) return line;
+  // Pages of one finding differ with the working directory, so each ends in a digest of the finding.
+  const std::string digest = fmt::format("<!-- report {:016x} -->\n", mix_text(0, json));
+  trouble = save(html_, {stem + ".html", render_html(finding) + digest, is_shared ? digest : ""});
+  return line + (html_.saved.empty() ? ", no page" : ", page in " + html_.saved) + trouble;
 }
 
 std::string ReportFiles::save(const Finding& finding, bool is_shared) {
   write_termination_log(finding);
-  const std::string json = render_json(finding);
-  const std::string spare = os::variable("TMPDIR");
-  std::string trouble;
-  bool saved = false;
-  for (const std::string& place :
-       {saved_json_.empty() ? report_ : saved_json_, (spare.empty() ? "/tmp" : spare) + "/"}) {
-    try {
-      save_json(place, finding.job.name, json, is_shared);
-      saved = true;
-      break;
-    } catch (const std::system_error& error) {
-      if (trouble.empty()) trouble = fmt::format(" ({})", error.what());
-    }
-  }
-  std::string line = (saved ? "saved as " + saved_json_ : "not saved") + trouble;
-  if (html_.empty()) return line;
-  try {
-    saved_html_ = os::write_file(html_, render_html(finding), os::IfPresent::replace);
-    return fmt::format("{}, page in {}", line, html_);
-  } catch (const std::system_error& error) {
-    return fmt::format("{}, no page ({})", line, error.what());
-  }
+  std::string line = keep(finding, is_shared);
+  leave_note_of_attempt(recall_attempt(finding, line));
+  return line;
 }
 
 void ReportFiles::remove() {
   clear_termination_log();
-  if (!saved_json_.empty()) remove_if_plain(std::exchange(saved_json_, ""));
-  if (std::exchange(saved_html_, false)) remove_if_plain(html_);
+  leave_note_of_attempt("");
+  for (File* file : {&json_, &html_}) {
+    if (!file->saved.empty()) remove_if_plain(std::exchange(file->saved, ""));
+  }
 }
 
 }  // namespace lockstep::monitor

@@ -4,7 +4,9 @@
 #include <string>
 
 #include "model/finding.h"
+#include "monitor/attempts.h"
 #include "monitor/settings.h"
+#include "os/files.h"
 
 namespace lockstep::monitor {
 
@@ -18,18 +20,33 @@ class ReportFiles {
  public:
   explicit ReportFiles(const Settings& settings);
 
-  /// Replaces what this object saved before. Never throws; returns a line that says where it is, or why not.
-  /// If `is_shared`, another process of this job saves the same finding, and one file serves both.
+  /// Replaces what this object saved before, and never what an earlier attempt of the job did. Never throws;
+  /// returns a line that says where it is, or why not. If `is_shared`, another process of this job saves the
+  /// same finding, and one file serves both.
   std::string save(const Finding& finding, bool is_shared);
+  /// The same for a finding that no longer stands, which stays out of the termination log.
+  std::string keep(const Finding& finding, bool is_shared);
   void remove();
 
  private:
-  void save_json(const std::string& place, const std::string& job, const std::string& json, bool is_shared);
+  struct File {
+    std::string place;  ///< What the user asked for: a file, or a folder.
+    std::string saved;  ///< Where it is now, if anywhere.
+    os::Readers readers = os::Readers::by_umask;
+  };
+  struct Content {
+    std::string default_name;
+    std::string bytes;
+    std::string ending;  ///< A file that ends in this holds the same finding. Empty if none may be shared.
+  };
 
-  std::string report_;
-  std::string html_;
-  std::string saved_json_;
-  bool saved_html_ = false;
+  /// Returns what went wrong in its own place, in parentheses, if anything did.
+  std::string save(File& file, const Content& content) const;
+  std::string save_in(const std::string& place, const Content& content, os::Readers readers) const;
+
+  Launch launch_;
+  File json_;
+  File html_;
 };
 
 }  // namespace lockstep::monitor

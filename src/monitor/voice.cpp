@@ -6,6 +6,7 @@
 
 #include <cstdlib>
 
+#include "monitor/attempts.h"
 #include "monitor/error_output.h"
 #include "monitor/settings.h"
 #include "os/environment.h"
@@ -120,6 +121,13 @@ void Voice::announce(const Finding& finding, const std::string& ending, bool out
 void Voice::retract() {
   standing_.reset();
   for (RunLine& run : runs_) tell(run, {.event = Message::Event::retracted});
+}
+
+void Voice::recall_earlier_attempts() {
+  if (!runs_.empty() && !os::variable(kBeganVariable).empty()) return;
+  const std::vector<std::string> notes = notes_of_earlier_attempts();
+  if (!notes.empty()) say(kSucceededAfterRestart);
+  for (const std::string& note : notes) say(note);
 }
 
 void Voice::refuse() {

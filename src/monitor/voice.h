@@ -29,6 +29,8 @@ class Voice {
   void announce(const Finding& finding, const std::string& ending, bool out_of_step,
                 Length length = Length::full);
   void retract();
+  /// All ranks have succeeded. Tells of the attempts that had not, unless `lockstep run` will.
+  void recall_earlier_attempts();
   /// Under --require: the job is being stopped because it is not fully guarded.
   void refuse();
 

@@ -14,12 +14,13 @@ namespace {
 
 // A file beside the destination that is removed unless it has been renamed.
 struct Draft {
-  explicit Draft(const std::string& destination) {
+  explicit Draft(const std::string& destination, Readers readers = Readers::owner) {
     const std::string stem =
         destination.substr(0, destination.rfind('/') + 1) + ".lockstep-" + std::to_string(::getpid());
     for (int attempt = 0; !file; ++attempt) {
       path = stem + "-" + std::to_string(attempt);
-      file = Descriptor(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+      file = Descriptor(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                               readers == Readers::owner ? 0600 : 0666));
       if (!file && errno != EEXIST) fail("cannot write " + destination);
     }
   }
@@ -45,14 +46,14 @@ std::string behind_links(const std::string& path) {
 
 }  // namespace
 
-bool write_file(const std::string& path, std::string_view content, IfPresent if_present) {
+bool write_file(const std::string& path, std::string_view content, IfPresent if_present, Readers readers) {
   if (if_present == IfPresent::replace && is_special(path)) {
     const Descriptor file(::open(path.c_str(), O_WRONLY | O_CLOEXEC | O_NONBLOCK));
     if (!file || !write_all(file.get(), content)) fail("cannot write " + path);
     return true;
   }
   const std::string destination = if_present == IfPresent::replace ? behind_links(path) : path;
-  const Draft draft(destination);
+  const Draft draft(destination, readers);
   if (!write_all(draft.file.get(), content) || ::fsync(draft.file.get()) != 0) fail("cannot write " + path);
   if (if_present == IfPresent::keep) {
     if (::link(draft.path.c_str(), path.c_str()) == 0) return true;

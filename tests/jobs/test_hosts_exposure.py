@@ -1,11 +1,12 @@
 """What the monitors' store exposes, and what a client without the job's secret can do with it."""
 
 import pickle
+import time
 
 import pytest
 
-from harness import PYTHON, ROOT, forkrun, guarded
-from harness.scripts import BUSY_PAUSE, HEALTHY, MISMATCH, PAUSE
+from harness import PYTHON, ROOT, TORCH, Job, forkrun, guarded, wait_until
+from harness.scripts import BUSY_PAUSE, HEALTHY, MISMATCH, PAUSE, SKIPPED_CALL
 
 slow = pytest.mark.slow
 STRAY_CLIENT = ROOT / "tests/jobs/programs/stray_client.py"
@@ -31,6 +32,50 @@ def test_a_job_on_one_host_opens_no_port(lab, make_hosts):
         assert host.monitor_ports() == []
     lab.touch("go")
     job.finish().assert_healthy()
+
+
+# As on NCCL, a rank leaves init_process_group before its peer has come. No launcher says where that one is.
+EARLY_RANK = """
+rank = int(sys.argv[1])
+if sys.argv[2] == "file":
+    store = dist.FileStore("store", 2)
+else:
+    store = dist.TCPStore("host0", 29500, is_master=rank == 0, wait_for_workers=False)
+dist.init_process_group("gloo", store=store, rank=rank, world_size=2)
+say("ready")
+wait_for_file("go")
+"""
+LAZY = {"TORCH_GLOO_LAZY_INIT": 1}
+
+
+@pytest.mark.skipif(TORCH < (2, 8), reason="Gloo connects at once")
+@pytest.mark.parametrize(
+    ("store", "count"),
+    [("tcp", 2), *(pytest.param(*rest, marks=slow) for rest in [("tcp", 1), ("file", 1), ("file", 2)])],
+)
+def test_the_port_stays_shut_until_another_host_has_come(lab, make_hosts, store, count):
+    hosts = make_hosts(count)
+    script = lab.script(EARLY_RANK + SKIPPED_CALL, init=False)
+
+    def start(host, rank):
+        job = host.start(guarded([PYTHON, script, rank, store], "--grace=1"), env=LAZY)
+        job.wait_for("ready")
+        return job
+
+    def assert_shut(seconds):
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            assert hosts[0].monitors() and hosts[0].monitor_ports() == []
+
+    jobs = [start(hosts[0], 0)]
+    assert_shut(2)
+    jobs.append(start(hosts[-1], 1))
+    if count == 1:
+        assert_shut(2)
+    else:
+        assert wait_until(hosts[0].monitor_ports, "the port")[0][0] == hosts[0].address
+    lab.touch("go")
+    assert [(result.status, result.warnings) for result in map(Job.finish, jobs)] == [(86, [])] * 2
 
 
 # It refuses each question, and says which program asked.
@@ -66,6 +111,28 @@ def start_stray_client(job, outsider, *arguments):
     return outsider.start([PYTHON, STRAY_CLIENT, address, port, *arguments])
 
 
+def assert_unreadable(records, summary):
+    seen = pickle.loads(records.read_bytes())
+    # The report was among them, as nothing else is that long.
+    assert max(len(value) for _, value in seen) > 1500
+    everything = b"".join(key.encode() + value for key, value in seen)
+    for word in (summary, "train.py", "all_reduce", "host0", "host1", "bulletin", "pulse/", "call/"):
+        assert word.encode() not in everything
+
+
+def test_a_client_without_the_secret_can_read_nothing(lab, make_hosts, spread):
+    *hosts, outsider = make_hosts(3, own_folders=True)
+    job = spread(hosts, lab.script(BUSY_PAUSE + MISMATCH), options=["--strict", "--grace", "1"])
+    recorder = start_stray_client(job, outsider, "record", lab.scratch / "records")
+    recorder.wait_for("ready")
+    lab.touch("go")
+    outcome = job.finish()
+    outcome.assert_finding("mismatch")
+    recorder.finish()
+    assert "finished" not in outcome.stdout
+    assert_unreadable(lab.scratch / "records", outcome.report["summary"])
+
+
 def check_survives(lab, job, client):
     done = client.finish()
     assert done.status == 0 and int(done.stdout) > 100
@@ -94,7 +161,7 @@ def test_another_jobs_verdict_cannot_end_a_job(lab, make_hosts, spread):
     lab.touch("go")
     summary = faulty.finish().report["summary"]
     recorder.finish()
-    assert any(summary.encode() in value for _, value in pickle.loads(records.read_bytes()))
+    assert_unreadable(records, summary)
 
     (lab.folder / "go").unlink()
     job = spread(hosts, lab.script(BUSY_PAUSE + HEALTHY), options=options)

@@ -63,6 +63,17 @@ def test_ray_may_end_a_worker_that_has_left_its_group(lab, name, headlines):
     assert (result.headlines, len(result.reports)) == (headlines, len(headlines))
 
 
+def test_rays_hook_is_set_before_torch_is_imported(lab):
+    """tests/launchers has the real Ray."""
+    (lab.folder / "ray.py").write_text(
+        "import os, pkgutil\n"
+        "def init(): return pkgutil.resolve_name(os.environ['RAY_RUNTIME_ENV_HOOK'])(None)['env_vars']\n"
+    )
+    driver = "import ray, sys; print(*ray.init(), 'torch' in sys.modules)"
+    words = lab.run([PYTHON, "-c", driver], env={"LOCKSTEP": 1, "LOCKSTEP_RUN_SECRET": "x"}).stdout.split()
+    assert "LOCKSTEP" in words and "LOCKSTEP_RUN_SECRET" not in words and words[-1] == "False"
+
+
 def test_a_shell_script_around_the_launcher(lab):
     script = lab.script(MISMATCH)
     result = lab.run(guarded(["sh", "-c", '"$@"; echo cleaning up', "sh", *forkrun(script, ranks=3)]))

@@ -15,10 +15,18 @@ def test_an_unwritable_report_is_refused_before_the_job_starts(lab, path):
     assert "--report" in result.stderr and path in result.stderr
 
 
-def test_an_unwritable_default_never_refuses_a_job(lab):
-    command = guarded(forkrun(lab.script(MISMATCH)))
-    result = lab.run(["env", "--chdir=/proc", *command])
+def test_an_unwritable_place_gives_way_to_private_files_in_the_temporary_folder(lab):
+    (lab.folder / "pages").mkdir()
+    script = lab.script(f"if rank == 0: os.rmdir('{lab.folder}/pages')\ndist.barrier()" + MISMATCH)
+    command = guarded(forkrun(script), "--html", lab.folder / "pages/page.html")
+    result = lab.run(["env", "--chdir=/proc", *command], umask=0)
     assert (result.status, result.headlines) == (86, ["mismatch", "mismatch"])
+    saved = sorted(lab.scratch.glob("lockstep-*.*"))
+    assert [(path.suffix, path.stat().st_mode & 0o777) for path in saved] == [
+        (".html", 0o600),
+        (".json", 0o600),
+    ]
+    assert all(str(path) in result.stderr for path in saved)
 
 
 @pytest.mark.slow

@@ -22,6 +22,16 @@ TorchTrainer(
 ).fit()
 """
 
+RAY_FIRST = """
+import os, ray
+
+ray.init()
+os.environ["LOCKSTEP"] = "1"
+import torch
+
+print("workers have", ray.get(ray.remote(lambda: os.environ.get("LOCKSTEP")).remote()))
+"""
+
 
 def driver(lab, body):
     start = 'def train():\n    assert os.environ["MINE"] == "kept"\n    rank = dist.get_rank()\n'
@@ -46,5 +56,15 @@ def test_the_drivers_variable_guards_the_workers(lab, make_hosts):
     broken = hosts[0].run([PYTHON, script], env=env)
     assert broken.status != 0 and broken.headlines == ["mismatch"]
     assert_diagnosed(lab.folder, script)
+
+    early = lab.folder / "early.py"
+    early.write_text(RAY_FIRST)
+    result = hosts[0].run([PYTHON, early], env=env)
+    assert ("workers have 1" in result.stdout, result.warnings) == (True, [])
+    # Too late for the hook.
+    result = hosts[0].run([PYTHON, early])
+    assert "workers have None" in result.stdout and "the workers are unguarded" in result.warnings[0]
+    assert hosts[0].run([PYTHON, early], env={"LOCKSTEP_REQUIRE": 1}).status == 125
+
     for host in hosts:
         assert host.shell(f"! grep -rl 'via external connectivity' {lab.scratch}/ray/") == ""

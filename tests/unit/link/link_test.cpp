@@ -61,10 +61,19 @@ bool eventually(Condition holds) {
   return false;
 }
 
-TEST(Seal, IsHmacSha256UnderAKeyMadeFromTheLabel) {
-  // From Python's hmac module.
-  EXPECT_EQ(Seal("secret").close("label", "text"),
-            "cef8d9a7e30b71072b407405812ee6cc3024e82eb095cc944ad759f2dc072bd4text");
+TEST(Seal, IsChaCha20Poly1305UnderAKeyMadeFromTheLabel) {
+  // From Python's hmac module and the cryptography package.
+  EXPECT_EQ(Seal("secret").open_line("label", "AAECAwQFBgcICQoLlsJMKiSZWqCQH8KKs4y3Bt126oQ="), "text");
+}
+
+TEST(Seal, ShowsNeitherContentNorLabelAndNeverRepeatsItself) {
+  const Seal seal("secret");
+  EXPECT_FALSE(contains(seal.close("pulse/1", "content"), "content"));
+  EXPECT_NE(seal.close("pulse/1", "content"), seal.close("pulse/1", "content"));
+  EXPECT_EQ(seal.open_line("roll", seal.close_line("roll", "")), "");
+  EXPECT_FALSE(seal.open_line("roll", "no base64!"));
+  EXPECT_NE(seal.alias("pulse/1"), seal.alias("pulse/2"));
+  EXPECT_NE(seal.alias("pulse/1"), Seal("other").alias("pulse/1"));
 }
 
 TEST(Seal, OpensOnlyUnchangedAndUnderItsOwnSecretAndLabel) {
@@ -179,10 +188,10 @@ TEST_F(ClaimsTest, ACallThatFollowsARefusedOneIsNotComparedWithIt) {
 }
 
 TEST_F(ClaimsTest, AForgedClaimIsOverwritten) {
-  const Seal guess("guess");
-  Claims(store_, guess).stake(1, false, claim(1, 1, 9));
+  store_.set(seal_.alias("call/1/1"), Seal("guess").close("call/1/1", encode(claim(1, 1, 9))));
   EXPECT_FALSE(here_.stake(1, false, claim(0, 1, 8)));
   EXPECT_EQ(there_.stake(1, false, claim(1, 1, 9)).value().rank, 0);
+  EXPECT_EQ(shelf_->values.size(), 1U);
 }
 
 TEST_F(ClaimsTest, SplitsAreComparedInPairs) {
@@ -202,7 +211,7 @@ TEST(Link, ARequestIsAnsweredAndAnAnnouncementHeardButNotFromAStranger) {
   Spoke spoke(connect, Seal("secret"), 2);
   ShelfStore strangers(shelf);
   const Seal guess("guess");
-  strangers.append(keys::kRoll, "junk\n" + guess.close(keys::kRoll, "3"));
+  strangers.append(Seal("secret").alias(keys::kRoll), "junk\n" + guess.close_line(keys::kRoll, "3"));
   Mailbox(strangers, guess).put(keys::pulse(3), encode(Pulse{.beat = 1}));
 
   spoke.publish({.host = "node2", .ranks = {2, 3}}, true);
