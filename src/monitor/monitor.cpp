@@ -176,6 +176,7 @@ void Monitor::conclude() {
     return rank.fate.kind == Fate::Kind::finished && rank.fate.status == 0;
   });
   if (!all_succeeded) return;
+  if (!situation_.has_reported) voice_.recall_earlier_attempts();
   if (stall_) end_stall();
   // A queued call is dropped without a word when its process exits, so there success proves nothing.
   const bool calls_fail_loudly = std::ranges::none_of(snapshot.streams, &Stream::queued);
