@@ -8,6 +8,7 @@
 #include "link/mailbox.h"
 #include "link/worker.h"
 #include "os/clock.h"
+#include "os/process.h"
 
 namespace lockstep::link {
 
@@ -36,6 +37,7 @@ class Hub::State : public Worker {
         write(mailbox);
         if (os::now() - polled_at < (is_alert() ? 20ms : 100ms)) continue;
         polled_at = os::now();
+        check_memory();
         call_roll(*store);
         for (const HostId id : enrolled_) listen_to(mailbox, id);
       }
@@ -43,6 +45,13 @@ class Hub::State : public Worker {
       const auto held = lock();
       failure = error.what();
     }
+  }
+
+  // Anyone can write to the store, and our memory counts against the job's limit. So we stop serving first.
+  void check_memory() const {
+    constexpr std::uint64_t kForAnyJob = 1U << 30U;
+    if (os::own_private_bytes() > kForAnyJob + 4 * Store::kLargestValue * enrolled_.size())
+      throw StoreError("its store holds far more than the job has put there");
   }
 
   bool is_alert() const {

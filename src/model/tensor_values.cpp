@@ -28,7 +28,7 @@ std::size_t length_of_value(std::string_view text, bool may_be_string) {
   if (sign < text.size() && is_decimal(text[sign])) {
     end = std::min(text.find_first_not_of("0123456789.e+-j", sign), text.size());
     // Three dots mark a cut. More than one for each part of a complex number makes a version or an address.
-    const std::string_view number = text.substr(0, std::min(end, text.find("...")));
+    const std::string_view number = text.substr(0, std::min(end, text.substr(0, end).find("...")));
     if (std::ranges::count(number, '.') > (number.ends_with('j') ? 2 : 1) && end < text.size()) return 0;
   }
   for (const std::string_view word : {"nan", "inf", "True", "False"}) {
@@ -40,8 +40,9 @@ std::size_t length_of_value(std::string_view text, bool may_be_string) {
 // Values, with the brackets, commas, dots and blanks between them.
 struct ValueRun {
   ValueRun(std::string_view text, bool may_hold_strings, bool ends_with_list) {
-    for (std::size_t at = 0; at < text.size();) {
+    for (std::size_t& at = read; at < text.size();) {
       const char letter = text[at];
+      const bool may_be_string = may_hold_strings && depth > 0 && contains("[, ", text.substr(at - 1, 1));
       if (letter == '\\' && text.substr(at + 1).starts_with('n')) {  // A message that was printed as a repr.
         at += 2;
       } else if (contains("[],.", {&text[at], 1}) || contains(kBlanks, {&text[at], 1})) {
@@ -49,7 +50,7 @@ struct ValueRun {
         ++at;
         if (letter == '[' || letter == ']' || letter == '.') length = at;
         if (ends_with_list && letter == ']' && depth == 0) break;
-      } else if (const std::size_t size = length_of_value(text.substr(at), may_hold_strings && depth > 0)) {
+      } else if (const std::size_t size = length_of_value(text.substr(at), may_be_string)) {
         ++values;
         has_fraction = has_fraction || text.substr(at, size).find_first_of(".n") != kNowhere;
         length = at += size;
@@ -59,6 +60,7 @@ struct ValueRun {
     }
   }
 
+  std::size_t read = 0;
   std::size_t length = 0;  // Up to its last value, bracket or dot.
   int values = 0;
   int depth = 0;  // Brackets that are still open; negative if it closes those of an earlier line.
@@ -103,6 +105,7 @@ bool is_later_line(const ValueRun& run, std::string_view rest) {
 
 std::string without_tensor_values(std::string_view text) {
   std::string kept;
+  const std::size_t first_word = text.find_first_not_of(kBlanks);
   // Each kind of run is read once, so that a long one that stays costs no more than its length.
   std::size_t no_list_before = 0;
   std::size_t no_line_before = 0;
@@ -118,25 +121,25 @@ std::string without_tensor_values(std::string_view text) {
     }
     // Later lines are indented, behind whatever a launcher puts first.
     if (at >= no_line_before && !contains(kBlanks, rest.substr(0, 1)) &&
-        (at == 0 || before.ends_with("    ") || before.ends_with('\n'))) {
+        (at == first_word || before.ends_with("    ") || before.ends_with('\n'))) {
       const ValueRun run(rest, false, false);
       if (is_later_line(run, rest)) {
         kept += "...";
         at += run.length;
         continue;
       }
-      no_line_before = at + run.length;
+      no_line_before = at + run.read;
     }
     // Whole numbers in brackets are shapes and ranks.
     if (at >= no_list_before && rest[0] == '[') {
       const ValueRun run(rest, false, true);
       const bool is_cut = run.length == rest.size() || rest.substr(0, run.length).ends_with("...");
-      if (run.has_fraction && (run.depth == 0 ? run.values > 1 : is_cut || run.values > 2)) {
+      if (run.has_fraction && (run.values > 1 || (run.depth > 0 && is_cut))) {
         kept += "[...]";
         at += run.length;
         continue;
       }
-      no_list_before = at + run.length;
+      no_list_before = at + run.read;
     }
     kept += text[at++];
   }

@@ -82,6 +82,10 @@ std::uint64_t bytes_read_by(int pid, int thread) {
   return number_after(read_file(thread_folder(pid, thread) + "/io"), "rchar: ").value_or(0);
 }
 
+std::uint64_t own_private_bytes() {
+  return 1024 * number_after(read_file("/proc/self/status"), "RssAnon:").value_or(0);
+}
+
 std::vector<int> threads_of(int pid) {
   std::vector<int> threads;
   const std::unique_ptr<DIR, int (*)(DIR*)> folder(::opendir((process_folder(pid) + "/task").c_str()),

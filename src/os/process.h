@@ -25,6 +25,9 @@ std::optional<TaskStatus> status_of_thread(int pid, int thread);
 /// Bytes that the thread has read through system calls, or 0 if the kernel does not count them.
 std::uint64_t bytes_read_by(int pid, int thread);
 
+/// What this process has in memory, without the files that it has mapped.
+std::uint64_t own_private_bytes();
+
 std::vector<int> threads_of(int pid);
 
 std::chrono::system_clock::time_point start_time_of(std::uint64_t start_ticks);

@@ -36,7 +36,7 @@ constexpr auto kShapes = std::to_array<std::string_view>({
     R"(\b(eyJ[\w-]{8,}(?:\.[\w-]*){0,4}))",                          // A JSON Web Token
     R"((?:hooks\.slack\.com/\w+|discord(?:app)?\.com/api/webhooks|\.office\.com/webhook\w*)/([^\s"']+))",
     // What comes before the host in a URL, and the same if it was cut before the @.
-    R"(://([^\s/"'@]+|[^\s/"'@:]*:(?:\d*[^\s\d/"'][^\s"']*))@)",
+    R"(://([^\s/"'@:]*:\d*[^\s\d/"'@][^\s"']*|[^\s/"'@]+)@)",
     R"(://[\w.%+-]*:(\d*[A-Za-z!%*^_~][^\s/"'@]*)(?:\.\.\.|$))",
     R"(://[\w.%+-]*:(\d*[A-Za-z!%*^_~][^\s/"'@]*\.\.\.))",
     // In a query, by its name or its length.

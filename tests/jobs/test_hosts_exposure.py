@@ -152,6 +152,18 @@ def test_a_stray_client_cannot_end_a_job(lab, make_hosts, spread, mischief):
 
 
 @slow
+def test_a_stray_client_cannot_take_the_jobs_memory(lab, make_hosts, spread):
+    *hosts, outsider = make_hosts(3)
+    job = spread(hosts, lab.script(BUSY_PAUSE + HEALTHY), options=["--strict", "--grace", "1"])
+    assert 100 < int(start_stray_client(job, outsider, "flood").finish().stdout) < 400
+    job.wait_for("far more than the job has put there")
+    lab.touch("go")
+    outcome = job.finish()
+    assert [(result.status, result.reports) for result in outcome] == [(0, [])] * 2
+    assert outcome.stdout.count("finished") == 2
+
+
+@slow
 def test_another_jobs_verdict_cannot_end_a_job(lab, make_hosts, spread):
     *hosts, outsider = make_hosts(3, own_folders=True)
     options, records = ["--strict", "--grace", "1"], lab.scratch / "records"

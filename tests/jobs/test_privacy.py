@@ -54,10 +54,11 @@ VALUES = {
     ),
     "array(['Ada', 'Bob'], dtype='<U3') and np.float32(0.25)": "array(...) and np.float32(...)",
     "got [11.5 22.5] and [[0.5, -inf], [1.0, 2.0]] of shape [2, 2]": "got [...] and [...] of shape [2, 2]",
+    "[[0.5, 1.5], 'label']": "[...], 'label']",
     # Cut short.
     "tensor([11.5, 22": "tensor(...)",
     'reported "tensor([[11.5, 22.5...", and rank 0 waits': 'reported "tensor(...)", and rank 0 waits',
-    "tensor([[11, 22], on rank 3": "tensor(...) on rank 3",
+    "tensor([[11, 22], on rank 3": "tensor(...), on rank 3",
     "got [11.5": "got [...]",
     # Later lines.
     "[rank1]:         [33, 44]]) is out of memory": "[rank1]:         ...) is out of memory",

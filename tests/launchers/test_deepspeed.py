@@ -1,11 +1,13 @@
 """DeepSpeed's launcher with a hostfile, through the real pdsh."""
 
+from pathlib import Path
+
 import pytest
 
 from harness import BIN, guarded
 from harness.clusters import install_ssh, need
 from harness.launched import assert_diagnosed, assert_reported_last, assert_silent
-from harness.scripts import COUNTED, SKIPPED_CALL
+from harness.scripts import COUNTED, PAUSE, SKIPPED_CALL
 
 pytestmark = pytest.mark.launchers
 
@@ -32,6 +34,18 @@ def test_a_healthy_job_keeps_the_users_own_forwarding(lab, hosts):
     assert_silent(result, ranks=2)
     assert result.stdout.count(f"{page} kept None") == 2
     assert (lab.folder / ".deepspeed_env").read_text() == "MINE=kept\n"
+
+
+def test_the_secret_is_on_no_command_line_and_in_no_log(lab, hosts):
+    job = hosts[0].start(guarded(deepspeed(lab.script(PAUSE + COUNTED))))
+    job.wait_for("ready", count=2)
+    [secret] = [path.read_bytes() for path in lab.folder.glob(".lockstep-run-*")]
+    lines = b"".join(Path(f"/proc/{pid}/cmdline").read_bytes() for pid in hosts[0].pids())
+    lab.touch("go")
+    result = job.finish()
+    assert_silent(result, ranks=2)
+    shown = lines + (result.stdout + result.stderr).encode()
+    assert b"PYTHON_LOCKSTEP=" in lines and secret not in shown and secret.hex().encode() not in shown
 
 
 def test_a_broken_job(lab, hosts):

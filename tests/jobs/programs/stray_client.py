@@ -66,8 +66,20 @@ def babble(_):
         connection.sendall(random.choice([b"", b"GET / HTTP/1.0\r\n\r\n", os.urandom(200)]))
 
 
+def flood():
+    """Up to 2 GB. Prints how many values the store took."""
+    taken = 0
+    with contextlib.suppress(RuntimeError):
+        while taken < 500:
+            store.compare_set(f"junk/{taken}", "", b"x" * 4_000_000)
+            taken += 1
+    print(taken)
+
+
 if mischief == "record":
     record()
+elif mischief == "flood":
+    flood()
 else:
     first, count, deadline = contents(), 0, time.monotonic() + SECONDS
     recorded = list(pickle.loads(Path(file[0]).read_bytes())) if file else []
