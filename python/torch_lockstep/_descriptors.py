@@ -24,8 +24,11 @@ _SOCKET_AT_START = _socket_on_stderr()
 def has_stderr() -> bool:
     """Tell stderr from a file or a socket of the job's that has only taken its number."""
     with SuppressOurs(OSError):
-        # Python's own files are closed on exec, but Gloo's sockets are not.
-        return os.get_inheritable(2) and _socket_on_stderr() in (None, _SOCKET_AT_START)
+        mode = os.fstat(2).st_mode
+        # Python's own files are closed on exec, but Gloo's sockets and its epoll are not.
+        if stat.S_ISSOCK(mode):
+            return _socket_on_stderr() == _SOCKET_AT_START
+        return os.get_inheritable(2) and (stat.S_ISREG(mode) or stat.S_ISFIFO(mode) or stat.S_ISCHR(mode))
     return False
 
 

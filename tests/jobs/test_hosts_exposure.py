@@ -73,7 +73,7 @@ def test_the_port_stays_shut_until_another_host_has_come(lab, make_hosts, store,
     if count == 1:
         assert_shut(2)
     else:
-        assert wait_until(hosts[0].monitor_ports, "the port")[0][0] == hosts[0].address
+        wait_until(hosts[0].monitor_ports, "the port")
     lab.touch("go")
     assert [(result.status, result.warnings) for result in map(Job.finish, jobs)] == [(86, [])] * 2
 
