@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import torch.distributed as dist
+import torch.distributed
 
 from . import _launcher
 from ._build import ensure_tap, store_wrapper_of
@@ -108,6 +108,7 @@ def _root_of(store: Any) -> Any:
 
 def _place_of(store: Any) -> dict[str, Any]:
     """Say where a monitor can read the job's store. It cannot read one of the script's own kind."""
+    dist: Any = torch.distributed
     if isinstance(store, dist.FileStore):
         return {"STORE_FILE": os.path.abspath(store.path)}
     if isinstance(store, dist.TCPStore):
