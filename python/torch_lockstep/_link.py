@@ -88,7 +88,7 @@ class Meeting:
         signal_key = f"lockstep/another-host/{hashlib.sha256(hub['SECRET'].encode()).hexdigest()[:16]}"
         root = _root_of(self.store)
         if hub != offer:
-            root.set(signal_key, "1")
+            root.set(signal_key, b"1")
             return {**plan, "LISTENER": -1}
         plan["LISTENER"] = listener.fileno()
         if guarded <= local and not _is_loopback(address):

@@ -97,3 +97,15 @@ def test_hosts_that_share_a_folder_share_one_named_report_and_page(lab, make_hos
     options = ["--report=report.json", "--html=page.html", "--grace=1", "--strict"]
     spread(make_hosts(2), lab.script(MISMATCH), options=options).finish().assert_finding("mismatch")
     assert sorted(path.name for path in lab.folder.iterdir()) == ["page.html", "report.json", "train.py"]
+
+
+@slow
+def test_run_saves_and_names_an_earlier_report_from_another_host(lab, make_hosts):
+    login, node = make_hosts(2, own_folders=True)
+    script = lab.script(FIRST_ATTEMPT_FAILS + "dist.destroy_process_group()\n", init=False)
+    # The last word has `run` take the command for srun.
+    ranks = node.command(torchrun(script, "srun", options=RESTARTS))
+    result = login.run(guarded(ranks, "--report=report.json"))
+    assert (result.status, verdicts(result.reports)) == (0, {"report.json": "mismatch"})
+    assert result.stderr.count("the job succeeded after a restart") == 1
+    assert result.stderr.endswith(f"saved as {login.folder}/report.json\n")
