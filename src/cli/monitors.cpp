@@ -9,6 +9,7 @@
 #include <array>
 
 #include "cli/run.h"
+#include "monitor/error_output.h"
 #include "os/clock.h"
 #include "os/random.h"
 #include "report/report.h"
@@ -46,12 +47,12 @@ bool is_superseded(const Monitors::Report& report, const monitor::Attempt& next)
 Monitors::Monitors()
     : address_("lockstep-run-" + os::random_hex(8)), listener_(monitor::listen_as(address_)) {}
 
-std::string Monitors::open_to_other_hosts() {
+const monitor::Callback* Monitors::open_port(bool for_other_hosts) {
   try {
-    return callback_.emplace().contact();
+    return &callback_.emplace(for_other_hosts);
   } catch (const std::system_error& error) {
     say(fmt::format("warning: {}; their reports will be in the job's own output", error.what()));
-    return "";
+    return nullptr;
   }
 }
 
@@ -115,11 +116,11 @@ bool Monitors::read_from(Connection& connection) {
 }
 
 bool Monitors::take(Connection& connection, const std::string& line) {
-  if (connection.is_from_afar && !connection.signer) {
-    connection.signer = callback_->greet(connection.socket.get(), line);
+  if (connection.is_from_afar && !connection.seal) {
+    connection.seal = callback_->greet(connection.socket.get(), line);
     return true;
   }
-  const std::optional<std::string> text = connection.signer ? connection.signer->verify(line) : line;
+  const std::optional<std::string> text = connection.seal ? connection.seal->open(line) : line;
   if (!text) return false;
   connection.stranger_since.reset();
   handle(connection, monitor::decode(*text));
@@ -134,7 +135,8 @@ void Monitors::handle(Connection& connection, const monitor::Message& message) {
   switch (message.event) {
     case Event::attached:
       connection.attempt = message.attempt;
-      std::erase_if(reports_, [&](const Report& one) { return is_superseded(one, message.attempt); });
+      for (Report& one : reports_)
+        one.is_superseded = one.is_superseded || is_superseded(one, message.attempt);
       for (Connection& other : connections_) {
         if (other.attempt.round >= 0 && other.attempt.round < message.attempt.round) other.is_outdated = true;
       }
@@ -172,7 +174,8 @@ void Monitors::note_finding(const Connection& connection, const monitor::Message
                 connection.is_from_afar,
                 connection.number,
                 connection.attempt,
-                os::now()};
+                os::now(),
+                connection.is_outdated};
   try {
     report.finding = parse_report(message.report);
   } catch (const std::runtime_error& error) {
@@ -181,11 +184,12 @@ void Monitors::note_finding(const Connection& connection, const monitor::Message
     return;
   }
   const auto has_said_it = [&](const Report& other) {
-    return are_echoes(report, other) && other.length >= report.length;
+    return are_echoes(report, other) && other.is_superseded == report.is_superseded &&
+           other.length >= report.length;
   };
   if (std::ranges::none_of(reports_, has_said_it))
-    os::write_all(STDERR_FILENO, monitor::announcement(report.finding, report.ending, report.length));
-  if (!connection.is_outdated) reports_.push_back(std::move(report));
+    monitor::print(monitor::announcement(report.finding, report.ending, report.length));
+  reports_.push_back(std::move(report));
 }
 
 void Monitors::tell_of_interruption() {
@@ -195,12 +199,21 @@ void Monitors::tell_of_interruption() {
 }
 
 std::vector<Monitors::Report> Monitors::standing_reports() const {
-  std::vector<Report> standing;
+  return distinct_reports(false);
+}
+
+std::vector<Monitors::Report> Monitors::earlier_reports() const {
+  return distinct_reports(true);
+}
+
+std::vector<Monitors::Report> Monitors::distinct_reports(bool superseded) const {
+  std::vector<Report> distinct;
   for (const Report& report : reports_) {
+    if (report.is_superseded != superseded) continue;
     const auto echo =
-        std::ranges::find_if(standing, [&](const Report& other) { return are_echoes(report, other); });
-    if (echo == standing.end()) {
-      standing.push_back(report);
+        std::ranges::find_if(distinct, [&](const Report& other) { return are_echoes(report, other); });
+    if (echo == distinct.end()) {
+      distinct.push_back(report);
       continue;
     }
     const Length length = std::max(echo->length, report.length);
@@ -208,11 +221,12 @@ std::vector<Monitors::Report> Monitors::standing_reports() const {
     if (!report.is_from_afar) *echo = report;
     echo->length = length;
   }
-  return standing;
+  return distinct;
 }
 
 bool Monitors::is_out_of_step() const {
-  return std::ranges::any_of(reports_, &Report::out_of_step);
+  return std::ranges::any_of(reports_,
+                             [](const Report& one) { return one.out_of_step && !one.is_superseded; });
 }
 
 }  // namespace lockstep::cli

@@ -6,6 +6,8 @@
 
 #include <cstdlib>
 
+#include "monitor/attempts.h"
+#include "monitor/error_output.h"
 #include "monitor/settings.h"
 #include "os/environment.h"
 #include "os/process.h"
@@ -16,13 +18,13 @@ namespace {
 
 RunLine reach_own_run() {
   RunLine run{connect_to(os::variable("LOCKSTEP_RUN"))};
-  return run.socket ? std::move(run) : call_back(os::variable(kCallbackVariable));
+  return run.socket ? std::move(run) : call_back();
 }
 
 bool tell(RunLine& run, const Message& message) {
   if (!run.socket) return false;
   const std::string line = encode(message);
-  if (!send_line(run.socket.get(), run.signer ? run.signer->sign(line) : line)) run = {};
+  if (!send_line(run.socket.get(), run.seal ? run.seal->close(line) : line)) run = {};
   return static_cast<bool>(run.socket);
 }
 
@@ -47,6 +49,16 @@ std::string run_named_by(int pid) {
   const std::string environment = '\0' + os::read_file("/proc/" + std::to_string(pid) + "/environ");
   const std::size_t at = environment.find(kKey);
   return at == std::string::npos ? "" : environment.c_str() + at + kKey.size();
+}
+
+// As os::has_stderr, of another process.
+bool has_stderr(int pid) {
+  constexpr std::string_view kKey = "flags:";
+  const std::string facts = os::read_file("/proc/" + std::to_string(pid) + "/fdinfo/2");
+  const std::size_t at = facts.find(kKey);
+  if (at == std::string::npos) return false;
+  const unsigned long flags = std::strtoul(facts.c_str() + at + kKey.size(), nullptr, 8);
+  return (flags & O_CLOEXEC) == 0 && (flags & O_ACCMODE) != O_RDONLY;
 }
 
 }  // namespace
@@ -88,7 +100,7 @@ void Voice::say(const std::string& text) {
   for (RunLine& run : runs_) {
     if (tell(run, {.event = Message::Event::notice, .text = text})) return;
   }
-  os::write_all(STDERR_FILENO, "lockstep: " + printable(text) + "\n");
+  print("lockstep: " + printable(text) + "\n");
 }
 
 void Voice::announce(const Finding& finding, const std::string& ending, bool out_of_step, Length length) {
@@ -100,15 +112,22 @@ void Voice::announce(const Finding& finding, const std::string& ending, bool out
   for (RunLine& run : runs_) {
     if (!tell(run, message) || message.length == Length::nothing) continue;
     // A connection to another host may be dead without seeming so.
-    if (await_reply(run, kPrinted, 1000) || (run.socket && !run.signer)) message.length = Length::nothing;
+    if (await_reply(run, kPrinted, 1000) || (run.socket && !run.seal)) message.length = Length::nothing;
   }
-  os::write_all(STDERR_FILENO, announcement(finding, ending, std::exchange(message.length, Length::nothing)));
+  print(announcement(finding, ending, std::exchange(message.length, Length::nothing)));
   standing_ = std::move(message);
 }
 
 void Voice::retract() {
   standing_.reset();
   for (RunLine& run : runs_) tell(run, {.event = Message::Event::retracted});
+}
+
+void Voice::recall_earlier_attempts() {
+  if (!runs_.empty() && !os::variable(kBeganVariable).empty()) return;
+  const std::vector<std::string> notes = notes_of_earlier_attempts();
+  if (!notes.empty()) say(kSucceededAfterRestart);
+  for (const std::string& note : notes) say(note);
 }
 
 void Voice::refuse() {
@@ -135,6 +154,7 @@ void Voice::let_go_of(int ended, int live) {
   struct stat status {};
   if (ended != lender_ || live == 0 || ::fstat(STDERR_FILENO, &status) != 0 || !S_ISFIFO(status.st_mode))
     return;
+  if (!has_stderr(live)) return;
   const std::string path = "/proc/" + std::to_string(live) + "/fd/2";
   const os::Descriptor other(::open(path.c_str(), O_WRONLY | O_APPEND | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
   if (!other) return;
