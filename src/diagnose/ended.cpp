@@ -9,6 +9,12 @@
 namespace lockstep::diagnosis {
 namespace {
 
+std::string whose_message(const Side& side) {
+  if (!side.messages_differ) return "";
+  return fmt::format(" (as {} put it)",
+                     is_named(side.speaker->rank) ? name_ranks({side.speaker->rank}) : "one of them");
+}
+
 bool failed_alike(const Job& job, const Ended& a, const Ended& b) {
   const Exception* first = a.ending.exception;
   const Exception* second = b.ending.exception;
@@ -54,11 +60,18 @@ Side side_of_first(const Job& job, const std::vector<Ended>& failed, Ranks& othe
     (failed_alike(job, first, other) ? side.ranks : others).push_back(other.rank->rank);
   side.ranks = sorted(std::move(side.ranks));
   others = sorted(std::move(others));
+  side.messages_differ =
+      side.exception != nullptr && std::ranges::any_of(failed, [&](const Ended& other) {
+        return std::ranges::binary_search(side.ranks, other.rank->rank) &&
+               describe_exception(*other.ending.exception) != describe_exception(*side.exception);
+      });
+  if (side.messages_differ) side.action += whose_message(side);
   return side;
 }
 
 std::string headline_of(const Side& failed, std::string_view who) {
-  if (failed.exception != nullptr) return fmt::format("{} {}", who, describe_raising(*failed.exception));
+  if (failed.exception != nullptr)
+    return fmt::format("{} {}{}", who, describe_raising(*failed.exception), whose_message(failed));
   return fmt::format("{} {}", who,
                      describe_fate(*failed.speaker, failed.ranks.size() > 1 && who != "every rank"));
 }

@@ -27,6 +27,7 @@ struct Side {
   std::string action;
   std::vector<std::string> details;
   bool culprit = false;
+  bool messages_differ = false;    ///< Only the speaker is known to have had the words of `exception`.
   bool is_late_on_device = false;  ///< They made the call at `stack`, and their GPUs have not come to it.
 
   // Filled in by trace_origin.
