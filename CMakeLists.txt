@@ -40,7 +40,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION MATCHES "^1
 endif()
 
 # Every byte of a dump or a large log passes through these.
-set(hot_sources "/evidence/(document|dump|json_document|pickle|keyword_search|log_lines)\\.cpp$")
+set(hot_sources "/evidence/(document|dump|json_document|pickle|keyword_search|log_lines|survey)\\.cpp$")
 
 # One static library for each folder of src/, which may use only what is named here.
 function(lockstep_library folder)
