@@ -62,10 +62,16 @@ std::string describe_shape(const Signature& signature) {
                      shown < signature.dimensions ? ", ..." : "");
 }
 
-void add_telling_details(Fault& fault) {
+void add_telling_details(const Job& job, Fault& fault) {
   for (Side& side : fault.sides) {
     const Signature& signature = side.call->signature;
-    if (fault.difference == Difference::count && signature.dimensions > 1) {
+    const auto has_this_shape = [&](int rank) {
+      const Call* call = find_call(*job.rank(rank), side.call->stream, side.call->sequence);
+      return call == nullptr || call->signature.shape == signature.shape;
+    };
+    tell_whose_line(job, side);
+    if (fault.difference == Difference::count && signature.dimensions > 1 &&
+        std::ranges::all_of(side.ranks, has_this_shape)) {
       side.action += ", shape " + describe_shape(signature);
     } else if (fault.difference == Difference::memory_order) {
       side.action += fmt::format(
@@ -81,20 +87,20 @@ void add_telling_details(Fault& fault) {
 bool split_by_agreement(const Job& job, const Voices& voices, Fault& fault) {
   constexpr std::size_t kMostSides = 64;
   const Stream& stream = job.stream(*fault.stream);
+  // Beyond kMostSides, comparing each call with each side would take too long, so only like calls are joined.
+  std::map<std::string, std::size_t> further_sides;
   for (const Voice& voice : voices) {
     const auto agrees = [&](const Side& side) {
       const Difference difference = compare_calls(side.call->signature, voice.call->signature, stream.queued);
       if (fault.difference == Difference::none) fault.difference = difference;
       return difference == Difference::none;
     };
-    const auto side = std::ranges::find_if(fault.sides, agrees);
-    if (side != fault.sides.end()) {
-      side->ranks.push_back(voice.rank->rank);
-    } else if (fault.sides.size() < kMostSides) {
-      fault.sides.push_back({.ranks = {voice.rank->rank}, .speaker = voice.rank, .call = voice.call});
-    } else {
-      fault.sides.back().ranks.push_back(voice.rank->rank);
-    }
+    const auto compared = std::span(fault.sides).first(std::min(fault.sides.size(), kMostSides));
+    auto index = static_cast<std::size_t>(std::ranges::find_if(compared, agrees) - compared.begin());
+    if (index == kMostSides)
+      index = further_sides.try_emplace(describe(voice.call->signature), fault.sides.size()).first->second;
+    if (index == fault.sides.size()) fault.sides.push_back({.speaker = voice.rank, .call = voice.call});
+    fault.sides[index].ranks.push_back(voice.rank->rank);
   }
   if (fault.sides.size() == 1 && voices.size() <= kMostSides) {
     // Agreement is not transitive: a uint8 buffer pairs with two dtypes that do not pair.
@@ -120,7 +126,7 @@ bool split_by_agreement(const Job& job, const Voices& voices, Fault& fault) {
     side.action = describe_call(job, *side.call);
   }
   std::ranges::stable_sort(fault.sides, std::greater(), [](const Side& side) { return side.ranks.size(); });
-  add_telling_details(fault);
+  add_telling_details(job, fault);
   return true;
 }
 
@@ -203,13 +209,12 @@ std::optional<Fault> first_disagreement(const Job& job) {
     }
     judged.insert(name.first);
     // It showed when the second side first called.
+    std::map<int, Duration> times;
+    for (const Voice& voice : voices) times[voice.rank->rank] = voice.call->time;
     std::vector<Duration> earliest;
     for (const Side& side : fault.sides) {
       earliest.push_back(Duration::max());
-      for (const Voice& voice : voices) {
-        if (std::ranges::binary_search(side.ranks, voice.rank->rank))
-          earliest.back() = std::min(earliest.back(), voice.call->time);
-      }
+      for (const int rank : side.ranks) earliest.back() = std::min(earliest.back(), times[rank]);
     }
     std::ranges::sort(earliest);
     fault.time = earliest[1];

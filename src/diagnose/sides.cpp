@@ -161,6 +161,20 @@ Side side_of_live(const Job& job, const Rank& rank) {
   return side;
 }
 
+bool tell_whose_line(const Job& job, Side& side) {
+  const std::string shown = job.place(side.stack);
+  if (side.call == nullptr || shown.empty()) return false;
+  for (const int number : side.ranks) {
+    const Call* call = find_call(*job.rank(number), side.call->stream, side.call->sequence);
+    const std::string place = call == nullptr || call->stack == side.stack ? "" : job.place(call->stack);
+    if (place.empty() || place == shown) continue;
+    side.details.push_back(fmt::format("shown for {}; {} called from {}", name_ranks({side.speaker->rank}),
+                                       name_ranks({number}), place));
+    return true;
+  }
+  return false;
+}
+
 std::vector<Side> folded(std::vector<Side> sides) {
   std::vector<Side> merged;
   std::map<std::pair<StackId, std::string>, std::size_t> index;

@@ -31,6 +31,10 @@ Side side_of_gone(const Job& job, const Rank& rank, StreamId stream);
 /// A live rank, where it is now.
 Side side_of_live(const Job& job, const Rank& rank);
 
+/// If the side's ranks made their call on different lines, says whose line is shown. Returns whether they
+/// did.
+bool tell_whose_line(const Job& job, Side& side);
+
 /// Merges the sides with the same action and stack, keeping their order.
 std::vector<Side> folded(std::vector<Side> sides);
 
