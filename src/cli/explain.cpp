@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <map>
+#include <new>
 
 #include "cli/input_files.h"
 #include "cli/progress_bar.h"
 #include "cli/run.h"
+#include "cli/saved_reports.h"
 #include "diagnose/diagnose.h"
 #include "evidence/evidence.h"
 #include "os/descriptor.h"
@@ -25,36 +27,48 @@ using evidence::Input;
 constexpr std::size_t kLargestReport = std::size_t{64} << 20;
 
 struct Problem {
+  enum class Kind : std::uint8_t {
+    empty,
+    foreign,  ///< A folder holds it, and it is no log or dump.
+    unread,
+    read_in_part,
+  };
   const InputFile* file = nullptr;
   std::string cause;
-  bool was_read_in_part = false;
+  Kind kind = Kind::unread;
+
+  std::string name() const { return file->path == "-" ? "stdin" : file->path; }
+  bool may_hide_a_failure() const { return kind >= Kind::unread; }
 };
 
 struct Reading {
   evidence::Evidence evidence;
   std::size_t logs_and_dumps = 0;
-  std::vector<Finding> reports;
-  std::vector<std::string> report_names;
-  /// The guard saw more than any log holds. What `explain` saved earlier is only a reading of such logs.
-  bool has_guards_report = false;
+  std::optional<std::time_t> modified;  ///< The latest of those.
+  SavedReports reports;
   std::vector<Problem> problems;
 
   bool is_empty() const { return logs_and_dumps == 0 && reports.empty(); }
 };
 
-void add_report(Input& input, Reading& reading) {
-  Finding report = parse_report(input.read_all(kLargestReport));
-  reading.has_guards_report |= report.evidence.empty() && report.verdict != Verdict::healthy;
-  for (Finding& attempt : std::exchange(report.earlier_attempts, {}))
-    reading.reports.push_back(std::move(attempt));
-  reading.reports.push_back(std::move(report));
-  reading.report_names.push_back(input.name());
+// It must not allocate, nor unwind through destructors that do.
+[[noreturn]] void give_up_for_lack_of_memory() {
+  os::write_all(STDERR_FILENO,
+                "lockstep: error: ran out of memory. Allow it more (see `ulimit -v`), or give it fewer files "
+                "at a time\n");
+  std::_Exit(kExitCannotExplain);
 }
 
 void read_file(const InputFile& file, Reading& reading, ProgressBar& bar) {
-  if (!file.problem.empty()) return reading.problems.push_back({&file, file.problem});
+  using enum Problem::Kind;
+  if (!file.problem.empty())
+    return reading.problems.push_back({&file, file.problem, file.is_empty_folder ? empty : unread});
   std::uint64_t taken = 0;
   bool is_log = false;
+  const auto count_it = [&] {
+    ++reading.logs_and_dumps;
+    reading.modified = std::max(reading.modified, file.modified);
+  };
   try {
     Input input = Input::open(file.path);
     // A bar would overwrite what is being pasted.
@@ -66,14 +80,20 @@ void read_file(const InputFile& file, Reading& reading, ProgressBar& bar) {
     }
     is_log = input.kind() == Input::Kind::log;
     if (input.kind() == Input::Kind::report) {
-      add_report(input, reading);
+      reading.reports.add(parse_report(input.read_all(kLargestReport)), input.name(), file.modified);
     } else {
-      if (!reading.has_guards_report) reading.evidence.add(input);
-      ++reading.logs_and_dumps;
+      reading.evidence.add(input);
+      count_it();
     }
+  } catch (const evidence::EmptyInput& error) {
+    reading.problems.push_back({&file, error.what(), empty});
+  } catch (const evidence::ForeignInput& error) {
+    reading.problems.push_back({&file, error.what(), file.was_named ? unread : foreign});
   } catch (const std::runtime_error& error) {
-    reading.problems.push_back({&file, error.what(), is_log});
-    if (is_log) ++reading.logs_and_dumps;
+    reading.problems.push_back({&file, error.what(), is_log ? read_in_part : unread});
+    if (is_log) count_it();
+  } catch (const std::bad_alloc&) {
+    give_up_for_lack_of_memory();  // zlib allocates by itself.
   }
   bar.advance(std::max(file.size.value_or(0), taken) - taken);
 }
@@ -95,39 +115,48 @@ void tell_of_problems(const Reading& reading) {
   std::map<std::string, std::size_t> met;
   std::size_t told = 0;
   std::int64_t untold = 0;
-  for (const auto& [file, cause, was_read_in_part] : reading.problems) {
-    if (!file->was_named && (++met[cause] > kMostOfOneCause || ++told > kMostFromFolders)) {
+  for (const Problem& problem : reading.problems) {
+    if (!problem.file->was_named && (++met[problem.cause] > kMostOfOneCause || ++told > kMostFromFolders)) {
       ++untold;
       continue;
     }
-    say(fmt::format("{} {}: {}", was_read_in_part ? "warning: read only the start of" : lead,
-                    file->path == "-" ? "stdin" : file->path, cause));
+    say(fmt::format("{} {}: {}",
+                    problem.kind == Problem::Kind::read_in_part ? "warning: read only part of" : lead,
+                    problem.name(), problem.cause));
   }
   if (untold > 0) say(fmt::format("{} {} like these", lead, counted(untold, "more file")));
 }
 
-std::string name_reports(const std::vector<std::string>& names) {
-  if (names.size() == 1) return "the saved report " + names[0];
-  return fmt::format("the saved reports {} and {}", names[0],
-                     names.size() == 2 ? names[1] : counted(std::ssize(names) - 1, "other"));
+std::vector<Finding> attempts_of(Reading& reading) {
+  std::vector<Finding> attempts;
+  if (reading.logs_and_dumps > 0) {
+    for (auto& [snapshot, printed_report] : std::move(reading.evidence).attempts()) {
+      if (!printed_report) add_source_after_the_fact(snapshot);
+      attempts.push_back(printed_report ? std::move(*printed_report) : diagnose_dead_job(snapshot));
+    }
+  }
+  return std::move(reading.reports).merged_with(std::move(attempts), reading.modified);
 }
 
-std::vector<Finding> attempts_of(Reading& reading) {
-  if (reading.logs_and_dumps == 0) return std::move(reading.reports);
-  if (reading.has_guards_report) {
-    say(fmt::format(
-        "showing {}, as the guard saw more than logs and dumps hold; name those alone to read them",
-        name_reports(reading.report_names)));
-    return std::move(reading.reports);
+// The report must tell of its holes, as stderr is not saved with it. With one that may hide a failure,
+// finding none is no answer.
+void own_up_to_problems(std::vector<Problem> problems, Finding& finding) {
+  std::erase_if(problems, [](const Problem& problem) { return problem.kind == Problem::Kind::empty; });
+  if (problems.empty()) return;
+  std::ranges::stable_partition(problems, &Problem::may_hide_a_failure);
+  const Problem& first = problems.front();
+  const std::string others =
+      problems.size() == 1 ? ""
+                           : fmt::format("; nor could {}", counted(std::ssize(problems) - 1, "other file"));
+  const std::string hole =
+      fmt::format("{} could not be read{} ({}){}", first.name(),
+                  first.kind == Problem::Kind::read_in_part ? " in full" : "", first.cause, others);
+  if (finding.verdict == Verdict::healthy) {
+    if (first.may_hide_a_failure())
+      throw std::runtime_error("there is no verdict: what was read shows no failure, but " + hole);
+    finding.summary += fmt::format(", with {} skipped", counted(std::ssize(problems), "file"));
   }
-  if (!reading.reports.empty())
-    say(fmt::format("reading the logs and dumps anew, and not {}", name_reports(reading.report_names)));
-  std::vector<Finding> attempts;
-  for (Snapshot& snapshot : std::move(reading.evidence).snapshots()) {
-    add_source_after_the_fact(snapshot);
-    attempts.push_back(diagnose_dead_job(snapshot));
-  }
-  return attempts;
+  finding.notes.push_back(hole);
 }
 
 Finding last_with_earlier(std::vector<Finding> attempts) {
@@ -160,6 +189,7 @@ void check_page_path(const std::string& path, const std::vector<InputFile>& file
 }  // namespace
 
 int explain(const ExplainRequest& request) {
+  std::set_new_handler(give_up_for_lack_of_memory);
   const std::vector<InputFile> files = list_input_files(paths_to_read(request));
   if (!request.html.empty()) check_page_path(request.html, files);
 
@@ -172,6 +202,7 @@ int explain(const ExplainRequest& request) {
   if (reading.is_empty()) return kExitCannotExplain;
 
   Finding finding = last_with_earlier(attempts_of(reading));
+  own_up_to_problems(std::move(reading.problems), finding);
   if (request.redact) finding = redacted(std::move(finding), os::variable("HOME"));
   if (!request.html.empty()) os::write_file(request.html, render_html(finding), os::IfPresent::replace);
   const std::string text =

@@ -15,7 +15,7 @@ struct ExplainRequest {
 };
 
 /// `lockstep explain`. Returns 0 whatever the verdict, and kExitCannotExplain if no input could be read.
-/// Throws for any other failure.
+/// Throws for any other failure, and if no failure shows in an input that was read only in part.
 int explain(const ExplainRequest& request);
 
 }  // namespace lockstep::cli

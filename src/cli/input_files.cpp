@@ -68,7 +68,8 @@ class Lister {
       const std::size_t before = files_met_;
       add_folder(path, true);
       if (files_met_ == before)
-        files_.push_back({.path = path, .problem = "it holds no log, dump or report"});
+        files_.push_back(
+            {.path = path, .problem = "it holds no log, dump or report", .is_empty_folder = true});
     } else {
       add_file(path, *status, true);
     }
@@ -83,7 +84,9 @@ class Lister {
     ++files_met_;
     if (!seen_.insert(identity).second) return;
     files_.push_back({.path = path, .was_named = was_named, .identity = identity});
-    if (S_ISREG(status.st_mode)) files_.back().size = status.st_size;
+    if (!S_ISREG(status.st_mode)) return;
+    files_.back().size = status.st_size;
+    files_.back().modified = status.st_mtime;
   }
 
   // Like `grep -r`, it follows no link to a folder, which might lead in a circle or to a data set.

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <ctime>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -22,8 +23,10 @@ struct InputFile {
   std::string path;
   bool was_named = true;  ///< By the user, and not found in a folder.
   std::optional<FileIdentity> identity;
-  std::optional<std::uint64_t> size;  ///< Not known for a pipe.
-  std::string problem;                ///< For a folder: why it gave no files.
+  std::optional<std::uint64_t> size;    ///< Not known for a pipe.
+  std::optional<std::time_t> modified;  ///< Nor is this.
+  std::string problem;                  ///< For a folder: why it gave no files.
+  bool is_empty_folder = false;
 };
 
 /// Each file once, in the order given, and within a folder in natural order. Of a folder's files, those are

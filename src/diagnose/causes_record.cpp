@@ -3,6 +3,8 @@
 
 #include "diagnose/causes.h"
 #include "diagnose/record.h"
+#include "diagnose/record_graph.h"
+#include "diagnose/sides.h"
 
 namespace lockstep::diagnosis {
 namespace {
@@ -201,6 +203,14 @@ constexpr Cause kRecordRows[] = {
      "for loaders of unequal length, and for a step that one rank skips."},
 
     // Waits.
+    {"a-faulty-gpu",
+     [](const Clues& c) {
+       return c.side_that([](const Side& side) { return side.call != nullptr && is_stale(*side.call); })
+           .when(is(c, Verdict::stalled));
+     },
+     "The GPU or NCCL's watchdog probably stopped on {ranks}, and the other ranks only waited. Read the last "
+     "lines printed there, look for Xid lines in `dmesg` on those hosts, and resume without them if there "
+     "are any."},
 
     {"one-rank-is-busy-for-too-long", in_exit_barrier,
      "This host's work is done. Read the other hosts' logs: one probably had more to do, as with a last "
@@ -234,7 +244,8 @@ constexpr Cause kRecordRows[] = {
      "the same order and with the same ranks."},
     {"every-rank-receives-before-it-sends",
      [](const Clues& c) -> Match {
-       return is(c, Verdict::stalled) && c.all_calls_are({Op::recv}) && c.fault.sides[0].ranks.size() > 1;
+       return is(c, Verdict::stalled) && c.all_calls_are({Op::recv}) && ranks_of(c.fault.sides).size() > 1 &&
+              c.fault.context.empty();
      },
      "If each rank receives before it sends, none ever sends. Let one side send first, or start both with "
      "dist.batch_isend_irecv() and wait afterwards."},

@@ -242,9 +242,10 @@ Finding write_up_no_failure(const Job& job) {
   const bool has_calls =
       std::ranges::any_of(job.ranks(), [](const Rank& rank) { return !rank.calls.empty(); });
   if (!has_dumps(job)) {
-    finding.notes.emplace_back(
-        "errors go to stderr, which may be in another file. A job that still hangs prints nothing until its "
-        "timeout, and some mismatches only give wrong values; `lockstep run` catches both");
+    finding.advice.emplace_back(
+        "Give it the job's stderr, if that went to another file. A job that still hangs prints nothing until "
+        "its "
+        "timeout, and some mismatches only give wrong values; `lockstep run` catches both.");
   } else if (has_calls) {
     finding.summary = "the calls in these dumps agree, and none was left waiting";
     finding.notes.emplace_back(

@@ -178,6 +178,7 @@ std::optional<Fault> find_failure_on_record(const Job& job) {
       const Rank& speaker = *job.rank(odd.front());
       side = side_of_failed(speaker, ending_of(job, speaker).exception);
       side.ranks = std::move(odd);
+      side.messages_differ = side.ranks.size() > 1;
       fault.summary = "the ranks did not agree: " + headline_of(side, name_ranks(side.ranks));
     }
     if (!side.culprit) fault.notes.emplace_back("the rank that noticed need not be the one that went astray");

@@ -6,78 +6,38 @@
 
 #include "diagnose/ended.h"
 #include "diagnose/record.h"
+#include "diagnose/record_graph.h"
 #include "diagnose/sides.h"
 
 namespace lockstep::diagnosis {
 namespace {
 
-using CallName = std::pair<StreamId, std::uint64_t>;
-
-bool are_of_one_batch(const Call& a, const Call& b) {
-  return a.awaited && b.awaited && a.awaited->position == b.awaited->position;
-}
-
-// A dump shows only that a whole batch of sends and receives is unfinished. Where a ring has wrapped, one
-// that had finished also seems to lack its peer, so among several such peers none can be told to be absent.
-std::pair<const Call*, bool> what_holds_up_batch(const Job& job, const Rank& rank, const Call& first) {
-  const Call* likeliest = &first;
-  std::set<int> lacking;
-  const auto likelihood = [&](const Call& call) {
-    return std::pair(job.lacks_a_member(call.stream, call.sequence), call.signature.op == Op::recv);
-  };
-  for (const Call& call : rank.calls) {
-    if (!are_of_one_batch(call, first)) continue;
-    if (likelihood(call).first) lacking.insert(call.signature.root);
-    if (likelihood(call) > likelihood(*likeliest)) likeliest = &call;
-  }
-  return {likeliest, lacking.size() < 2 || !rank.forgot_streams};
-}
+using CallName = RecordGraph::CallName;
 
 class LastWaits {
  public:
-  explicit LastWaits(const Job& job) : job_(job) {
-    for (const Rank& rank : job.ranks()) {
-      if (const Call* first = first_unanswered_call(job, rank)) {
-        const auto [call, is_clear] = what_holds_up_batch(job, rank, *first);
-        calls_[rank.rank] = call;
-        if (is_clear) waiters_[{call->stream, call->sequence}].push_back(rank.rank);
-      }
-    }
-    for (const auto& entry : waiters_) {
-      const auto [stream, sequence] = entry.first;
-      for (const int member : job.stream(stream).members) {
-        const Arrival arrival = job.arrival(member, stream, sequence);
-        if (arrival == Arrival::not_yet || arrival == Arrival::never ||
-            has_queued_behind_another(member, entry.first))
-          absent_[entry.first].push_back(member);
-      }
-    }
-  }
+  explicit LastWaits(const Job& job) : job_(job), graph_(job) {}
 
+  std::optional<Fault> stale_records() const;
   std::optional<Fault> missing() const;
   std::optional<Fault> deadlock() const;
-  /// The ranks in their calls: those in the earliest first, then the larger sides.
+  /// The ranks in their calls: first those that no waiting rank held up, then those in the earliest, then the
+  /// larger sides.
   std::vector<Side> sides() const;
+  const RecordGraph& graph() const { return graph_; }
 
  private:
-  Side side_of(int rank) const { return side_of_call(job_, *job_.rank(rank), calls_.at(rank)); }
+  const Call& call_of(int rank) const { return *graph_.calls().at(rank); }
+  Side side_of(int rank) const { return side_of_call(job_, *job_.rank(rank), &call_of(rank)); }
+  Side side_waiting_in(CallName name) const;
+  /// The ranks that had no call under way, each under the call that best shows its absence.
+  std::map<CallName, Ranks> idle_ranks() const;
   Fault missing_from(CallName name, const Ranks& absent) const;
-
-  // On NCCL a call does not start until those that were enqueued before it have ended.
-  bool has_queued_behind_another(int member, CallName name) const {
-    const auto first = calls_.find(member);
-    if (first == calls_.end() || first->second->stream == name.first || !job_.stream(name.first).queued)
-      return false;
-    const Call* call = find_call(*job_.rank(member), name.first, name.second);
-    if (call != nullptr) return call->state == CallState::failed && !are_of_one_batch(*call, *first->second);
-    // Had it begun this call too, its watchdog would have said so.
-    return !job_.rank(member)->progress.contains(name.first) && !job_.stream(name.first).name.empty() &&
-           !job_.stream(first->second->stream).name.empty();
-  }
+  Fault missing_from_several(const std::map<CallName, Ranks>& idle, const Ranks& roots) const;
+  void note_other_idle_ranks(Fault& fault) const;
 
   const Job& job_;
-  std::map<int, const Call*> calls_;
-  std::map<CallName, Ranks> waiters_, absent_;
+  RecordGraph graph_;
 };
 
 bool has_finished(const Rank& rank) {
@@ -90,27 +50,40 @@ std::string name_recorded_call(const Job& job, const Call& call) {
                      is_numbered ? fmt::format(" (call {})", call.sequence) : "");
 }
 
+Side LastWaits::side_waiting_in(CallName name) const {
+  const auto knowledge = [&](int rank) {
+    return std::pair(call_of(rank).stack != 0, call_of(rank).signature.op != Op::unknown);
+  };
+  const Ranks& ranks = graph_.waiters().at(name);
+  Side waiting = side_of(*std::ranges::max_element(ranks, {}, knowledge));
+  waiting.ranks = ranks;
+  tell_whose_line(job_, waiting);
+  return waiting;
+}
+
 Fault LastWaits::missing_from(CallName name, const Ranks& absent) const {
   const auto [stream, sequence] = name;
   Fault fault{.verdict = Verdict::missing, .stream = stream, .sequence = sequence};
-  const auto knowledge = [&](int rank) {
-    return std::pair(calls_.at(rank)->stack != 0, calls_.at(rank)->signature.op != Op::unknown);
-  };
-  Side waiting = side_of(*std::ranges::max_element(waiters_.at(name), {}, knowledge));
-  waiting.ranks = waiters_.at(name);
+  Side waiting = side_waiting_in(name);
   for (const int member : job_.stream(stream).members) {
     if (job_.arrival(member, stream, sequence) == Arrival::made) waiting.ranks.push_back(member);
   }
   waiting.ranks = sorted(std::move(waiting.ranks));
 
   const Rank& first = *job_.rank(absent.front());
-  Side gone{.ranks = absent,
-            .speaker = &first,
-            .action = has_finished(first) ? "finished" : "never made this call"};
-  const auto progress = first.progress.find(stream);
-  const std::uint64_t calls = progress == first.progress.end() ? 0 : progress->second.calls;
+  const auto calls_of = [&](int rank) -> std::uint64_t {
+    const auto progress = job_.rank(rank)->progress.find(name.first);
+    return progress == job_.rank(rank)->progress.end() ? 0 : progress->second.calls;
+  };
+  const bool have_finished =
+      std::ranges::all_of(absent, [&](int rank) { return has_finished(*job_.rank(rank)); });
+  const bool are_level =
+      std::ranges::all_of(absent, [&](int rank) { return calls_of(rank) == calls_of(first.rank); });
+  const std::uint64_t calls = are_level ? calls_of(first.rank) : 0;
+  Side gone{
+      .ranks = absent, .speaker = &first, .action = have_finished ? "finished" : "never made this call"};
   if (calls > 0) {
-    gone.action = fmt::format("{} after call {}", has_finished(first) ? "finished" : "made no call",
+    gone.action = fmt::format("{} after call {}", have_finished ? "finished" : "made no call",
                               with_commas(static_cast<std::int64_t>(calls)));
     if (const Call* last = find_call(first, stream, calls); last != nullptr && last->stack != 0) {
       gone.stack = last->stack;
@@ -119,7 +92,7 @@ Fault LastWaits::missing_from(CallName name, const Ranks& absent) const {
   }
   fault.summary = fmt::format("{} waited in {} for {}, which {}", name_ranks(waiting.ranks),
                               name_recorded_call(job_, *waiting.call), name_ranks(absent),
-                              has_finished(first) ? "had finished" : "never got there");
+                              have_finished ? "had finished" : "never got there");
   // The CPU runs ahead, so the call that timed out may lie far beyond the first that went unanswered.
   if (calls > 0 && calls + 1 < sequence && first.calls.empty()) {
     fault.sequence = calls + 1;
@@ -136,32 +109,119 @@ Fault LastWaits::missing_from(CallName name, const Ranks& absent) const {
   return fault;
 }
 
+std::map<CallName, Ranks> LastWaits::idle_ranks() const {
+  // A collective has a number and more witnesses than a send has.
+  const auto weight = [&](CallName name) {
+    return std::pair(!job_.stream(name.first).channel, graph_.waiters().at(name).size());
+  };
+  std::map<int, CallName> best;
+  for (const auto& [name, members] : graph_.absent()) {
+    for (const int member : members) {
+      // A rank that waits elsewhere is absent through no fault of its own.
+      if (graph_.calls().contains(member) || graph_.stale().contains(member)) continue;
+      CallName& known = best.try_emplace(member, name).first->second;
+      if (weight(name) > weight(known)) known = name;
+    }
+  }
+  std::map<CallName, Ranks> idle;
+  for (const auto& [rank, name] : best) idle[name].push_back(rank);
+  return idle;
+}
+
+Fault LastWaits::missing_from_several(const std::map<CallName, Ranks>& idle, const Ranks& roots) const {
+  const auto& [name, absent] = *idle.begin();
+  Side waiting = side_waiting_in(name);
+  const Op op = waiting.call->signature.op;
+  const bool is_one_op = std::ranges::all_of(idle, [&](const auto& entry) {
+    return call_of(graph_.waiters().at(entry.first).front()).signature.op == op;
+  });
+  waiting.action += ", waiting for " + name_ranks(absent);
+  return {
+      .verdict = Verdict::missing,
+      .summary = fmt::format("{} each never came to {} in which other ranks waited", name_ranks(roots),
+                             is_one_op && op != Op::unknown ? fmt::format("the {}", name_of(op)) : "a call"),
+      .sides = {std::move(waiting),
+                {.ranks = roots,
+                 .speaker = job_.rank(absent.front()),
+                 .action = "had no call under way, and made no more"}}};
+}
+
+void LastWaits::note_other_idle_ranks(Fault& fault) const {
+  Ranks others;
+  for (const Rank& rank : job_.ranks()) {
+    const bool has_dump = std::ranges::count(rank.quotes, 0U, &Quote::line) > 0;
+    if (has_dump && !graph_.calls().contains(rank.rank) &&
+        !std::ranges::binary_search(fault.sides[1].ranks, rank.rank))
+      others.push_back(rank.rank);
+  }
+  if (!others.empty())
+    fault.notes.push_back(name_ranks(others) +
+                          " had no call under way either, but no rank is seen to have waited there");
+}
+
+std::optional<Fault> LastWaits::stale_records() const {
+  if (graph_.stale().empty()) return std::nullopt;
+  const auto [first, call] = *graph_.stale().begin();
+  Side stuck = side_of_call(job_, *job_.rank(first), call);
+  stuck.culprit = true;
+  stuck.ranks.clear();
+  for (const auto& entry : graph_.stale()) stuck.ranks.push_back(entry.first);
+  stuck.details.push_back(fmt::format("on rank {}, the first is call {} of group \"{}\": {}", first,
+                                      with_commas(static_cast<std::int64_t>(call->sequence)),
+                                      job_.stream(call->stream).label, stuck.action));
+  stuck.action = "listed as unfinished calls that the peers had completed and gone past";
+  Fault fault{
+      .verdict = Verdict::stalled,
+      .summary = fmt::format("{} stopped first: {} unfinished calls that the other members had completed",
+                             name_ranks(stuck.ranks),
+                             by_number(stuck.ranks, "its dump lists as", "their dumps list as")),
+      .sides = {std::move(stuck)}};
+  Side gone{.action = "had no call under way, and never came to one in which others waited", .culprit = true};
+  for (const auto& entry : idle_ranks())
+    gone.ranks.insert(gone.ranks.end(), entry.second.begin(), entry.second.end());
+  if (!gone.ranks.empty()) {
+    gone.ranks = sorted(std::move(gone.ranks));
+    gone.speaker = job_.rank(gone.ranks.front());
+    fault.summary += fmt::format("; and {} never came to a call", name_ranks(gone.ranks));
+    fault.sides.push_back(std::move(gone));
+  }
+  fault.context = graph_.chain_to(ranks_of(fault.sides)).lines;
+  return fault;
+}
+
 std::optional<Fault> LastWaits::missing() const {
-  // A rank that waits elsewhere is absent through no fault of its own.
-  for (const auto& [name, members] : absent_) {
-    Ranks absent;
-    std::ranges::copy_if(members, std::back_inserter(absent),
-                         [&](int member) { return !calls_.contains(member); });
-    if (!absent.empty()) return missing_from(name, sorted(std::move(absent)));
+  if (const std::map<CallName, Ranks> idle = idle_ranks(); !idle.empty()) {
+    Ranks roots;
+    for (const auto& entry : idle) roots.insert(roots.end(), entry.second.begin(), entry.second.end());
+    roots = sorted(std::move(roots));
+    // Of one stream, the earliest call tells the story.
+    const bool is_one_stream = idle.begin()->first.first == idle.rbegin()->first.first;
+    Fault fault = is_one_stream ? missing_from(idle.begin()->first, idle.begin()->second)
+                                : missing_from_several(idle, roots);
+    RecordGraph::Chain chain = graph_.chain_to(fault.sides[1].ranks);
+    const auto is_elsewhere = [&](int rank) { return call_of(rank).stream != idle.begin()->first.first; };
+    if (std::ranges::any_of(chain.ranks, is_elsewhere)) {
+      fault.context = std::move(chain.lines);
+      // Within a small group the sides may be level, but all who wait behind them count too.
+      fault.sides[1].culprit = chain.ranks.size() > fault.sides[1].ranks.size();
+      note_other_idle_ranks(fault);
+    }
+    return fault;
   }
   Ranks finished;
   for (const Rank& rank : job_.ranks()) {
     if (has_finished(rank) && rank.progress.empty()) finished.push_back(rank.rank);
   }
-  if (finished.empty() || waiters_.empty()) return std::nullopt;
-  return missing_from(waiters_.begin()->first, finished);
+  if (finished.empty() || graph_.waiters().empty()) return std::nullopt;
+  return missing_from(graph_.waiters().begin()->first, finished);
 }
 
 std::optional<Fault> LastWaits::deadlock() const {
-  const auto awaited_by = [&](int rank) -> std::optional<int> {
-    const auto absent = absent_.find({calls_.at(rank)->stream, calls_.at(rank)->sequence});
-    return absent == absent_.end() ? std::nullopt : std::optional(absent->second.front());
-  };
   std::set<int> tried;
-  for (const auto& entry : calls_) {
+  for (const auto& entry : graph_.calls()) {
     Ranks path;
     std::optional<int> next = entry.first;
-    for (; next && tried.insert(*next).second; next = awaited_by(*next)) path.push_back(*next);
+    for (; next && tried.insert(*next).second; next = graph_.awaited_by(*next)) path.push_back(*next);
     path.erase(path.begin(), next ? std::ranges::find(path, *next) : path.end());
     if (path.empty()) continue;
 
@@ -169,13 +229,14 @@ std::optional<Fault> LastWaits::deadlock() const {
     Fault fault{.verdict = Verdict::deadlock};
     std::vector<Side> sides;
     for (const int rank : path) {
-      const Call& call = *calls_.at(rank);
+      const Call& call = call_of(rank);
       sides.push_back(side_of(rank));
       const std::string& group = job_.stream(job_.group_of(call.stream)).label;
       if (fault.context.size() < kMostLinksShown) {
-        fault.context.push_back(fmt::format(
-            "rank {} waited in {}{} for rank {}", rank, name_of(call.signature.op),
-            group.empty() ? "" : fmt::format(" on group \"{}\"", group), awaited_by(rank).value_or(rank)));
+        fault.context.push_back(fmt::format("rank {} waited in {}{} for rank {}", rank,
+                                            name_of(call.signature.op),
+                                            group.empty() ? "" : fmt::format(" on group \"{}\"", group),
+                                            graph_.awaited_by(rank).value_or(rank)));
       }
     }
     fault.sides = folded(std::move(sides));
@@ -187,12 +248,17 @@ std::optional<Fault> LastWaits::deadlock() const {
 
 std::vector<Side> LastWaits::sides() const {
   std::map<std::tuple<CallName, Op, std::string>, Side> by_place;
-  for (const auto& [rank, call] : calls_) {
+  std::set<StreamId> free_streams;
+  for (const auto& [rank, call] : graph_.calls()) {
     const bool is_numbered = job_.stream(call->stream).numbering != Stream::Numbering::unknown;
+    const bool is_transfer = is_numbered && is_point_to_point(call->signature.op);
+    if (!graph_.awaited_by(rank)) free_streams.insert(call->stream);
     const auto [entry, is_new] = by_place.try_emplace(
         {{is_point_to_point(call->signature.op) ? kNoStream : call->stream, call->sequence},
          is_numbered ? Op::unknown : call->signature.op,
-         is_numbered ? "" : job_.place(call->stack)});
+         is_transfer   ? describe(call->signature)
+         : is_numbered ? ""
+                       : job_.place(call->stack)});
     Ranks ranks = std::move(entry->second.ranks);
     ranks.push_back(rank);
     // A status line alone gives a call no kind.
@@ -210,8 +276,9 @@ std::vector<Side> LastWaits::sides() const {
   std::ranges::stable_sort(sides, {}, [&](const Side& side) {
     const Call& call = *side.call;
     const bool is_numbered = job_.stream(call.stream).numbering == Stream::Numbering::known;
-    return std::tuple(!is_numbered, SIZE_MAX - waiting_on[call.stream], call.stream, call.sequence,
-                      SIZE_MAX - side.ranks.size());
+
+    return std::tuple(!is_numbered, !free_streams.contains(call.stream), SIZE_MAX - waiting_on[call.stream],
+                      call.stream, call.sequence, SIZE_MAX - side.ranks.size());
   });
   return sides;
 }
@@ -234,8 +301,8 @@ bool are_apart(const Job& job, const Side& first, const Side& second) {
 Fault unexplained_wait(const Job& job, std::vector<Side> sides, bool has_timed_out) {
   const Call& call = *sides[0].call;
   Fault fault{.verdict = Verdict::stalled, .stream = call.stream, .sequence = call.sequence};
-  const auto say_where = [&](const Side& side) {
-    const std::string place = job.place(side.stack);
+  const auto say_where = [&](Side& side) {
+    const std::string place = tell_whose_line(job, side) ? "" : job.place(side.stack);
     return name_recorded_call(job, *side.call) + (place.empty() ? "" : " at " + place);
   };
   fault.summary = fmt::format("{} {} in {}", name_ranks(sides[0].ranks),
@@ -338,6 +405,7 @@ std::optional<Fault> find_wait_on_record(const Job& job) {
     fault.summary = "one host's ranks had finished, and its torchrun gave up waiting for the other hosts";
     return fault;
   }
+  if (auto fault = waits.stale_records()) return fault;
   if (auto fault = waits.missing()) return fault;
   if (auto fault = waits.deadlock()) return fault;
 
@@ -353,8 +421,12 @@ std::optional<Fault> find_wait_on_record(const Job& job) {
                                 name_ranks(fault.sides[0].ranks));
     return fault;
   }
-  if (std::vector<Side> sides = waits.sides(); !sides.empty())
-    return unexplained_wait(job, std::move(sides), has_timed_out);
+  if (std::vector<Side> sides = waits.sides(); !sides.empty()) {
+    Fault fault = unexplained_wait(job, std::move(sides), has_timed_out);
+    if (RecordGraph::Chain chain = waits.graph().chain_to(waits.graph().unseen()); chain.calls > 1)
+      fault.context = std::move(chain.lines);
+    return fault;
+  }
   for (const ErrorKind kind : {ErrorKind::timeout, ErrorKind::echo}) {
     if (!reported.contains(kind)) continue;
     Fault fault = fault_of_errors(job, reported[kind], Verdict::stalled, "");

@@ -114,6 +114,8 @@ class Gunzipped final : public ByteStream {
         in_member_ = false;
       } else if (status == Z_BUF_ERROR) {
         if (!refill()) failure_ = "the gzip data is cut off";
+      } else if (status == Z_MEM_ERROR) {
+        throw std::bad_alloc();
       } else if (status != Z_OK) {
         failure_ = std::string("the gzip data is corrupt: ") + (zlib_.msg ? zlib_.msg : zError(status));
       }

@@ -8,15 +8,6 @@
 namespace lockstep::evidence {
 namespace {
 
-Ranks ranks_in(std::string_view list) {
-  static const Pattern kNumber = R"((\d+))";
-  Ranks ranks;
-  while (const auto found = kNumber.consume(list)) {
-    if (const auto rank = found->number(1); rank && *rank < kMostRanks) ranks.push_back(*rank);
-  }
-  return ranks;
-}
-
 // A counter that is -1, or not given, is as good as none.
 std::uint64_t counter(const Captures& found, std::size_t group) {
   constexpr std::uint64_t kLargest = std::uint64_t{1} << 60U;

@@ -22,7 +22,7 @@ using Kind = Value::Kind;
 // clang-format off
 enum Key : std::uint8_t {
   kName, kFilename, kLine,  // All that a frame has.
-  kVersion, kLibraryVersion, kGroupConfig, kGroupStatus, kEntries, kRanks, kLastEnqueued,
+  kVersion, kLibraryVersion, kGroupConfig, kGroupStatus, kEntries, kRanks, kLastEnqueued, kLastCompleted,
   kRecordId, kGroupId, kGroup, kSequence, kTransferNumber, kProfilingName, kTimeCreated,
   kInputSizes, kInputTypes, kOutputSizes, kOutputTypes,
   kState, kRetired, kTimeout, kThreadName, kFrames,
@@ -32,6 +32,7 @@ enum Key : std::uint8_t {
 constexpr std::array<std::string_view, kOtherKey> kKeyNames = {
     "name", "filename", "line",
     "version", "comm_lib_version", "pg_config", "pg_status", "entries", "ranks", "last_enqueued_collective",
+    "last_completed_collective",
     "record_id", "pg_id", "process_group", "collective_seq_id", "p2p_seq_id", "profiling_name", "time_created_ns",
     "input_sizes", "input_dtypes", "output_sizes", "output_dtypes",
     "state", "retired", "timeout_ms", "thread_name", "frames"};
@@ -105,9 +106,10 @@ class GroupHistory {
 
 class DumpReader {
  public:
-  DumpReader(const Document& document, std::size_t size, DumpStacks& stacks)
+  DumpReader(const Document& document, std::size_t size, DumpStacks& stacks, MemberLists& lists)
       : document_(document),
         stacks_(stacks),
+        lists_(lists),
         steps_left_(kMostStepsPerByte * size),
         meanings_(document.text_count()) {}
 
@@ -183,47 +185,40 @@ class DumpReader {
   void read_members(Value config) {
     const std::span<const Value> items = document_.dict(config);
     for (std::size_t i = 0; i < items.size(); i += 2) {
-      Ranks members = ranks_in(fields_of(items[i + 1])[kRanks]);
-      if (members.empty()) continue;
-      dump_.least_world_size = std::max(dump_.least_world_size, std::ranges::max(members) + 1);
+      const auto& [members, highest] = members_in(fields_of(items[i + 1])[kRanks]);
+      if (!members) continue;
+      dump_.least_world_size = std::max(dump_.least_world_size, highest + 1);
       const std::string_view name = label(items[i]);
-      if (name == "0") dump_.world_size = std::ranges::max(members) + 1;
+      if (name == "0") dump_.world_size = highest + 1;
       // Some releases file each Gloo group under "", so that one is left and nothing says which.
-      if (!name.empty()) members_[name] = std::move(members);
+      if (!name.empty()) members_[name] = members;
     }
   }
 
   void read_status(Value status) {
     const std::span<const Value> items = document_.dict(status);
     for (std::size_t i = 0; i < items.size(); i += 2) {
-      if (label(items[i]) != "0") continue;
-      const Value last = fields_of(items[i + 1])[kLastEnqueued];
-      const std::string_view text = label(last);  // In JSON.
-      auto number = static_cast<std::uint64_t>(number_in(last));
-      std::from_chars(text.data(), text.data() + text.size(), number);
-      if (number > 0) dump_.last_of_first_group = number;
+      const Fields fields = fields_of(items[i + 1]);
+      dump_.statuses[counter_in(items[i])] = {static_cast<std::uint64_t>(counter_in(fields[kLastEnqueued])),
+                                              static_cast<std::uint64_t>(counter_in(fields[kLastCompleted]))};
     }
   }
 
+  // JSON has them as text.
+  std::int64_t counter_in(Value value) const {
+    const std::string_view text = label(value);
+    std::int64_t number = number_in(value);
+    std::from_chars(text.data(), text.data() + text.size(), number);
+    return std::clamp<std::int64_t>(number, 0, kLargestNumber);
+  }
+
   // From "[0, 1]", or from the list that a script has made of it.
-  Ranks ranks_in(Value value) {
-    Ranks ranks;
-    const auto add = [&](std::int64_t rank) {
-      if (rank >= kMostRanks || std::ssize(ranks) == kMostRanks)
-        throw BadInput(
-            fmt::format("a group in it goes beyond the limit of {} ranks", with_commas(kMostRanks)));
-      ranks.push_back(static_cast<int>(rank));
-    };
-    for (const Value rank : list(value)) add(number_in(rank));
-    const std::string_view text = document_.text(value);
-    spend(text.size());
-    for (std::size_t at = 0; (at = text.find_first_of("0123456789", at)) != std::string_view::npos;) {
-      std::int64_t rank = kMostRanks;
-      at = static_cast<std::size_t>(std::from_chars(&text[at], text.data() + text.size(), rank).ptr -
-                                    text.data());
-      add(rank);
-    }
-    return ranks;
+  const MemberLists::List& members_in(Value value) {
+    spend(document_.text(value).size());
+    if (value.kind != Kind::list) return lists_.read(document_.text(value));
+    std::string text;
+    for (const Value rank : list(value)) text += fmt::format("{} ", number_in(rank));
+    return lists_.read(text);
   }
 
   void read_entry(const Fields& entry) {
@@ -286,10 +281,7 @@ class DumpReader {
     DumpGroup& group = dump_.groups.emplace_back(
         DumpGroup{std::string(name), std::string(label(names.size() > 1 ? names[1] : Value())),
                   std::string(backend), id});
-    if (const auto members = members_.find(name); members != members_.end()) {
-      spend(members->second.size());
-      group.members = members->second;
-    }
+    if (const auto members = members_.find(name); members != members_.end()) group.members = members->second;
     histories_.emplace_back();
     return found->second;
   }
@@ -332,12 +324,13 @@ class DumpReader {
 
   const Document& document_;
   DumpStacks& stacks_;
+  MemberLists& lists_;
   std::size_t steps_left_;
   std::vector<Meaning> meanings_;
   Meaning of_no_text_;
   std::array<KnownFrame, 1024> known_frames_;
   std::vector<Operation> operations_;
-  std::map<std::string_view, Ranks> members_;
+  std::map<std::string_view, std::shared_ptr<const Ranks>> members_;
   std::map<std::tuple<std::int64_t, std::string_view, std::string_view>, StreamId> groups_;
   std::vector<GroupHistory> histories_;  // One for each of the dump's groups.
   std::int64_t entries_read_ = 0;
@@ -350,8 +343,8 @@ class DumpReader {
 
 }  // namespace
 
-Dump read_dump(const Document& document, std::size_t size, DumpStacks& stacks) {
-  return DumpReader(document, size, stacks).read();
+Dump read_dump(const Document& document, std::size_t size, DumpStacks& stacks, MemberLists& lists) {
+  return DumpReader(document, size, stacks, lists).read();
 }
 
 }  // namespace lockstep::evidence

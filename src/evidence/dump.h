@@ -7,6 +7,7 @@
 
 #include "evidence/document.h"
 #include "evidence/dump_stacks.h"
+#include "evidence/member_lists.h"
 #include "model/snapshot.h"
 
 namespace lockstep::evidence {
@@ -15,10 +16,16 @@ struct DumpGroup {
   std::string name;
   std::string description;
   std::string backend;
-  std::int64_t id = 0;  ///< Counts the groups that this process has made.
-  Ranks members;        ///< Empty if the dump does not say.
+  std::int64_t id = 0;                   ///< Counts the groups that this process has made.
+  std::shared_ptr<const Ranks> members;  ///< Null if the dump does not say.
   std::optional<Duration> timeout;
   Progress progress;  ///< Of its collectives.
+};
+
+/// From pg_status, which outlasts the ring. Its numbers may count sends instead of collectives.
+struct DumpStatus {
+  std::uint64_t enqueued = 0;
+  std::uint64_t completed = 0;
 };
 
 struct Dump {
@@ -31,11 +38,10 @@ struct Dump {
   int least_world_size = 0;
   int world_size = 0;  ///< 0 if the dump does not say.
   std::string library_version;
-  /// By pg_status, which outlasts the ring. It may count sends instead.
-  std::optional<std::uint64_t> last_of_first_group;
+  std::map<std::int64_t, DumpStatus> statuses;  ///< By DumpGroup::id, also for groups that have no entry.
 };
 
 /// `size` is that of the file, and bounds the work. Throws BadInput.
-Dump read_dump(const Document& document, std::size_t size, DumpStacks& stacks);
+Dump read_dump(const Document& document, std::size_t size, DumpStacks& stacks, MemberLists& lists);
 
 }  // namespace lockstep::evidence

@@ -10,9 +10,11 @@
 #include <utility>
 
 #include "evidence/dump.h"
+#include "evidence/dump_ages.h"
 #include "evidence/dump_channels.h"
 #include "evidence/dump_operations.h"
 #include "evidence/dump_states.h"
+#include "evidence/dump_statuses.h"
 
 namespace lockstep::evidence {
 namespace {
@@ -82,62 +84,25 @@ int usual_world_size(const std::map<int, NamedDump>& dumps) {
   return best.second;
 }
 
-// How far a rank had got in NCCL's default group, and when it made its last call on any.
-struct Reach {
-  explicit Reach(const Dump& dump) {
-    for (const Call& call : dump.calls) {
-      time = std::max(time, call.time);
-      const DumpGroup& group = dump.groups[call.stream];
-      if (group.name != "0" || !is_queued(group.backend) || group.progress.unreliable_from) continue;
-      made = group.progress.calls;
-      if (proves_all_came(call)) completed = call.sequence;
-    }
-  }
-
-  bool contradicts(const Reach& other) const {
-    return made > 0 && other.made > 0 && (completed > other.made || other.completed > made);
-  }
-
-  Duration time{};
-  std::uint64_t made = 0;
-  std::uint64_t completed = 0;
-};
-
 // A rank that is killed writes no dump, and so leaves in place the one from an earlier hang.
-Ranks drop_stale(std::map<int, NamedDump>& dumps) {
-  std::vector<std::pair<int, Reach>> reaches;
-  for (const auto& [rank, named] : dumps) reaches.emplace_back(rank, Reach(named.dump));
-  const auto newest = std::ranges::max_element(reaches, {}, [](const auto& one) { return one.second.time; });
-  Ranks stale;
-  for (const auto& [rank, reach] : reaches) {
-    if (reach.time + 1min < newest->second.time && reach.contradicts(newest->second)) stale.push_back(rank);
+void drop_stale(std::map<int, NamedDump>& dumps, std::span<const Duration> failures,
+                std::vector<std::string>& caveats) {
+  DumpsByRank by_rank;
+  for (const auto& [rank, named] : dumps) by_rank[rank] = &named.dump;
+  if (const auto date = date_if_of_another_run(by_rank, failures)) {
+    caveats.push_back(
+        fmt::format("left out the dumps, which end at {} and so are of another run than the log", *date));
+    return dumps.clear();
   }
+  const Ranks stale = ranks_with_older_dumps(by_rank);
   for (const int rank : stale) dumps.erase(rank);
-  return stale;
-}
-
-// A rank's last call on a rarely used group may have left its ring. Its status is believed only if it stops
-// just short of a call that the others wait in.
-void recall_default_group(const Snapshot& snapshot, const std::vector<Rank*>& ranks,
-                          const std::map<int, NamedDump>& dumps) {
-  std::set<std::pair<StreamId, std::uint64_t>> open;
-  for (const Rank* rank : ranks) {
-    for (const Call& call : rank->calls) {
-      const Stream& stream = snapshot.streams[call.stream];
-      if (call.state == CallState::failed && stream.queued && stream.name == "0" && !stream.channel)
-        open.emplace(call.stream, call.sequence);
-    }
-  }
-  if (open.empty()) return;
-  const auto [stream, sequence] = *open.begin();
-  for (Rank* rank : ranks) {
-    if (!rank->calls.empty() && dumps.at(rank->rank).dump.last_of_first_group == sequence - 1)
-      rank->progress.try_emplace(stream, Progress{.calls = sequence - 1});
-  }
+  if (!stale.empty())
+    caveats.push_back(
+        fmt::format("left out the dump of {}, which is of an earlier run or moment", name_ranks(stale)));
 }
 
 std::string describe_end(const Snapshot& snapshot, const Rank& rank) {
-  if (rank.calls.empty()) return "the dump holds no calls";
+  if (rank.calls.empty()) return rank.forgot_streams ? "no unfinished call" : "the dump holds no calls";
   auto call = std::ranges::find(rank.calls, CallState::failed, &Call::state);
   const bool is_unfinished = call != rank.calls.end();
   if (!is_unfinished) --call;
@@ -154,7 +119,7 @@ class GroupStreams {
 
   StreamId stream_of(const DumpGroup& group) {
     // The parts of a split group share one name.
-    const Ranks members = group.name == "0" ? Ranks() : group.members;
+    const Ranks* members = group.name == "0" ? nullptr : group.members.get();
     const auto [entry, is_new] = ids_.try_emplace({group.name, group.backend, members});
     std::vector<Stream>& streams = builder_.snapshot().streams;
     if (is_new && names_.insert(group.name).second) {
@@ -173,7 +138,7 @@ class GroupStreams {
       stream.label = group.description;
     stream.backend = group.backend;
     stream.queued = is_queued(group.backend);
-    if (group.members.size() > stream.members.size()) stream.members = group.members;
+    if (group.members && group.members->size() > stream.members.size()) stream.members = *group.members;
     if (!group.timeout) return;
     stream.timeout = group.timeout;
     if (*group.timeout != 10min && *group.timeout != 30min)
@@ -181,7 +146,7 @@ class GroupStreams {
   }
 
   SnapshotBuilder& builder_;
-  std::map<std::tuple<std::string, std::string, Ranks>, StreamId> ids_;
+  std::map<std::tuple<std::string, std::string, const Ranks*>, StreamId> ids_;
   std::set<std::string> names_;
 };
 
@@ -208,6 +173,7 @@ void guess_members(Snapshot& snapshot, const std::vector<Rank*>& ranks) {
 struct Dumps::State {
   std::map<int, NamedDump> by_rank;
   DumpStacks stacks;
+  MemberLists lists;
   Document document;
 };
 
@@ -223,7 +189,7 @@ bool Dumps::empty() const {
 void Dumps::add(Input& input) {
   const std::string bytes = input.read_all(kLargestDump);
   (input.kind() == Input::Kind::json_dump ? read_json : read_pickle)(bytes, state_->document);
-  Dump dump = read_dump(state_->document, bytes.size(), state_->stacks);
+  Dump dump = read_dump(state_->document, bytes.size(), state_->stacks, state_->lists);
 
   const int rank = rank_in_name(input.name());
   if (dump.world_size != 0 && rank >= dump.world_size) {
@@ -238,7 +204,7 @@ void Dumps::add(Input& input) {
   state_->by_rank.emplace(rank, NamedDump{input.name(), std::move(dump), worlds});
 }
 
-void Dumps::move_into(SnapshotBuilder& builder) && {
+void Dumps::move_into(SnapshotBuilder& builder, std::span<const Duration> failures) && {
   state_->document = {};
   Snapshot& snapshot = builder.snapshot();
   const int world_size = usual_world_size(state_->by_rank);
@@ -250,10 +216,8 @@ void Dumps::move_into(SnapshotBuilder& builder) && {
                                            counted(static_cast<std::int64_t>(strays), "dump"),
                                            counted(world_size, "rank")));
   }
-  if (const Ranks stale = drop_stale(state_->by_rank); !stale.empty()) {
-    snapshot.caveats.push_back(
-        fmt::format("left out the dump of {}, which is of an earlier run or moment", name_ranks(stale)));
-  }
+  drop_stale(state_->by_rank, failures, snapshot.caveats);
+
   std::size_t most_worlds = 0;
   for (const auto& [number, named] : state_->by_rank) {
     most_worlds = std::max(most_worlds, named.worlds);
@@ -262,9 +226,11 @@ void Dumps::move_into(SnapshotBuilder& builder) && {
 
   GroupStreams group_streams(builder);
   std::vector<std::optional<StackId>> stack_ids(state_->stacks.size());
+  StatusesByRank statuses;
   std::vector<Rank*> ranks;
   for (auto& [number, named] : state_->by_rank) {
     Dump& dump = named.dump;
+
     Rank& rank = *ranks.emplace_back(&builder.rank(number));
     rank.forgot_streams = dump.lost_calls;
     if (!dump.lost_calls && named.worlds < most_worlds && most_worlds > 1) {
@@ -272,6 +238,7 @@ void Dumps::move_into(SnapshotBuilder& builder) && {
       rank.forgot_streams = true;
       continue;
     }
+    RankStatuses& known = statuses[number] = {&rank, &dump.statuses};
     std::vector<StreamId> stream_ids(dump.groups.size(), kNoStream);
     for (Call& call : dump.calls) {
       StreamId& stream = stream_ids[call.stream];
@@ -279,6 +246,7 @@ void Dumps::move_into(SnapshotBuilder& builder) && {
         const DumpGroup& group = dump.groups[call.stream];
         stream = group_streams.stream_of(group);
         rank.progress[stream] = group.progress;
+        known.ids[stream] = group.id;
         if (!dump.library_version.empty()) snapshot.job.versions[group.backend] = dump.library_version;
       }
       std::optional<StackId>& stack = stack_ids[call.stack];
@@ -290,9 +258,10 @@ void Dumps::move_into(SnapshotBuilder& builder) && {
     rank.calls = std::move(dump.calls);
   }
   sort_into_channels(snapshot, ranks);
-  recall_default_group(snapshot, ranks, state_->by_rank);
   guess_members(snapshot, ranks);
+  recall_counts(snapshot.streams, statuses);
   settle_states(snapshot.streams, ranks);
+  mark_stale_calls(snapshot.streams, statuses);
   for (Rank* rank : ranks)
     rank->quotes.push_back({state_->by_rank.at(rank->rank).file, 0, describe_end(snapshot, *rank)});
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include "evidence/input.h"
 #include "evidence/snapshot_builder.h"
@@ -22,8 +23,9 @@ class Dumps {
   /// Gives each rank that has a dump its calls, oldest first, its progress and one quote, and clears its
   /// `forgot_streams` unless its ring has wrapped. A call that is known not to have completed is `failed`.
   /// Sets the streams' members, and the world's size where it shows. Times count from the Unix epoch.
-  /// Dumps of a world whose size is not that of most are left out.
-  void move_into(SnapshotBuilder& builder) &&;
+  /// Dumps of a world whose size is not that of most are left out, and so are those of another run.
+  /// `failures` are the times of the failures in the logs, as Record::time.
+  void move_into(SnapshotBuilder& builder, std::span<const Duration> failures = {}) &&;
 
  private:
   struct State;

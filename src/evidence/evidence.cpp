@@ -8,6 +8,7 @@
 #include "evidence/attempts.h"
 #include "evidence/dumps.h"
 #include "evidence/log_reader.h"
+#include "model/symptoms.h"
 
 namespace lockstep::evidence {
 namespace {
@@ -20,6 +21,74 @@ bool may_have_mattered(const Event& outlived, const Attempt& attempt) {
   const auto first = std::ranges::find_if(attempt, &Event::tells_of_trouble);
   return first == attempt.end() || ((*first)->file == outlived.file && (*first)->line > outlived.line &&
                                     (*first)->line - outlived.line < kSoon);
+}
+
+std::string name_size(std::uint64_t bytes) {
+  return fmt::format("{:.1f} MB", static_cast<double>(bytes) / 1e6);
+}
+
+void note_coverage(const Logs& logs, bool has_answer, std::vector<std::string>& caveats) {
+  Survey all;
+  for (const Logs::File& file : logs.files) {
+    all.lines += file.survey.lines;
+    all.bytes += file.survey.bytes;
+    all.skimmed_bytes += file.survey.skimmed_bytes;
+  }
+  if (!has_answer && !logs.files.empty()) {
+    caveats.push_back(fmt::format("that is no proof of health, only that no known failure shows in {} of {}",
+                                  counted(static_cast<std::int64_t>(all.lines), "line"),
+                                  counted(std::ssize(logs.files), "log")));
+  }
+  if (all.skimmed_bytes > 0) {
+    caveats.push_back(
+        fmt::format("of {} of logs, {} were only skimmed for known messages and for words such as ERROR",
+                    name_size(all.bytes), name_size(all.skimmed_bytes)));
+  }
+}
+
+// For a job that shows no known failure.
+void note_ominous_lines(const Logs& logs, std::vector<std::string>& caveats) {
+  constexpr std::size_t kMostFiles = 3;
+  std::size_t told = 0;
+  for (const Logs::File& file : logs.files) {
+    const Survey& survey = file.survey;
+    if (!survey.first_ominous || !survey.last_ominous || ++told > kMostFiles) continue;
+    const auto quoted = [&](const Survey::Line& line) {
+      return fmt::format("{}:{}: {}", file.name, line.number, line.text);
+    };
+    if (survey.ominous_lines > 1) {
+      caveats.push_back(fmt::format("{} speak of an error that may have mattered. The first is {}",
+                                    counted(static_cast<std::int64_t>(survey.ominous_lines), "line"),
+                                    quoted(*survey.first_ominous)));
+      caveats.push_back("the last of them is " + quoted(*survey.last_ominous));
+    } else if (survey.last_ominous->number != file.ominous_line && !file.outlived) {
+      caveats.push_back("one line speaks of an error that may have mattered: " +
+                        quoted(*survey.last_ominous));
+    }
+  }
+}
+
+std::optional<Finding> printed_report_in(const Logs& logs, const Attempt& attempt) {
+  const auto found =
+      std::ranges::find_if(attempt, [](const Event* event) { return event->as<Printed>() != nullptr; });
+  if (found == attempt.end()) return std::nullopt;
+  const Event& headline = **found;
+  Finding report = *headline.as<Printed>()->report;
+  report.evidence = {{logs.files[headline.file].name, headline.line, headline.text}};
+  report.notes.emplace_back(
+      "this is read from the report that the guard printed. The file that it saved holds more");
+  return report;
+}
+
+// When the attempt failed, by the logs' own clocks. A scheduler may end a job days after it hung.
+std::vector<Duration> times_of_failure(const Attempt& attempt) {
+  std::vector<Duration> times;
+  for (const Event* event : attempt) {
+    if (event->as<Error>() != nullptr && classify(event->as<Error>()->exception) == ErrorKind::interruption)
+      return {};
+    if (event->tells_of_trouble() && event->time) times.push_back(*event->time);
+  }
+  return times;
 }
 
 void add_attempt(const Logs& logs, const Attempt& attempt, bool is_last, SnapshotBuilder& builder) {
@@ -89,32 +158,35 @@ void Evidence::add(Input& input) {
   }
 }
 
-std::vector<Snapshot> Evidence::snapshots() && {
+std::vector<Remains> Evidence::attempts() && {
   constexpr std::size_t kMostAttempts = 100;
   std::vector<Attempt> attempts = attempts_in(state_->logs);
   const bool has_recovered = !has_failed(attempts.back());
+  const bool has_dumps = !state_->dumps.empty();
   Attempt last = attempts.back();
   std::erase_if(attempts, [](const Attempt& attempt) { return !has_failed(attempt); });
   const std::size_t failures = attempts.size();
   if (attempts.empty()) attempts.push_back(std::move(last));
   if (failures > kMostAttempts) attempts.erase(attempts.begin() + 1, attempts.end() - (kMostAttempts - 1));
 
-  std::vector<Snapshot> snapshots;
+  std::vector<Remains> remains;
   for (const Attempt& attempt : attempts) {
     SnapshotBuilder builder;
     // Each attempt's dumps overwrite those of the one before.
-    if (&attempt == &attempts.back()) std::move(state_->dumps).move_into(builder);
+    if (&attempt == &attempts.back()) std::move(state_->dumps).move_into(builder, times_of_failure(attempt));
     add_attempt(state_->logs, attempt, &attempt == &attempts.back() && !has_recovered, builder);
-    snapshots.push_back(std::move(builder).finish());
+    remains.push_back({std::move(builder).finish(), printed_report_in(state_->logs, attempt)});
   }
-  std::vector<std::string>& caveats = snapshots.back().caveats;
+  std::vector<std::string>& caveats = remains.back().snapshot.caveats;
+  if (failures == 0) note_ominous_lines(state_->logs, caveats);
+  note_coverage(state_->logs, failures > 0 || has_dumps, caveats);
   if (failures > 0 && has_recovered)
     caveats.emplace_back("the job was started again, and shows no failure since");
   if (failures > kMostAttempts) {
     caveats.push_back(fmt::format("of {} failed attempts, only the first and the last {} are shown", failures,
                                   kMostAttempts - 1));
   }
-  return snapshots;
+  return remains;
 }
 
 }  // namespace lockstep::evidence

@@ -2,12 +2,20 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "evidence/input.h"
+#include "model/finding.h"
 #include "model/snapshot.h"
 
 namespace lockstep::evidence {
+
+/// What is left of one attempt.
+struct Remains {
+  Snapshot snapshot;
+  std::optional<Finding> printed_report;  ///< The guard's, if the job ran under it.
+};
 
 class Evidence {
  public:
@@ -18,7 +26,7 @@ class Evidence {
   void add(Input& input);
 
   /// One for each attempt that failed, in order. If none did, one that shows no failure.
-  std::vector<Snapshot> snapshots() &&;
+  std::vector<Remains> attempts() &&;
 
  private:
   struct State;

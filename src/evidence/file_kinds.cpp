@@ -101,6 +101,20 @@ bool is_binary(std::string_view head) {
   return controls * 25 > size;  // Of random bytes, one in eleven is such a control.
 }
 
+bool is_cut_off_json(std::string_view text) {
+  const std::size_t start = text.find_first_not_of(" \t\r\n");
+  if (start == std::string_view::npos || text[start] != '{') return false;
+  text = text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
+  try {
+    std::ignore = nlohmann::json::parse(text, [](int, auto, auto&) { return false; });
+  } catch (const nlohmann::json::parse_error& error) {
+    return error.byte > text.size();
+  } catch (const nlohmann::json::out_of_range&) {
+    return false;
+  }
+  return false;
+}
+
 Input::Kind kind_of_text(std::string_view head) {
   const std::size_t start = head.find_first_not_of(" \t\r\n");
   if (start == std::string_view::npos || head[start] != '{') return Input::Kind::log;

@@ -42,12 +42,17 @@ struct Input::State {
     for (int layers = 0; layers < kMostGzipLayers && is_gzip(stream->head()); ++layers)
       add_layer(gunzipped(std::move(stream)));
     if (const auto archive = archive_name(stream->head()))
-      throw BadInput(fmt::format("it is {}; unpack it first", *archive));
+      throw ForeignInput(fmt::format("it is {}; unpack it first", *archive));
     if (is_pickle(stream->head())) {
       kind = Kind::pickled_dump;
     } else {
       decode_text();
       kind = kind_of_text(stream->head());
+      if (kind == Kind::log && stream->head().size() < Preview::kSize / 2 &&
+          is_cut_off_json(stream->head())) {
+        stream->throw_if_failed();
+        throw BadInput("it is JSON that is cut off");
+      }
     }
   }
 
@@ -62,8 +67,8 @@ struct Input::State {
     const bool is_empty = is_all_in_sight && holds_only(stream->head(), " \t\r\n");
     if (!is_empty && !is_binary(stream->head())) return;
     stream->throw_if_failed();
-    throw BadInput(is_empty ? "it is empty"
-                            : "it is binary, and not a log, a Flight Recorder dump or a report");
+    if (is_empty) throw EmptyInput("it is empty");
+    throw ForeignInput("it is binary, and not a log, a Flight Recorder dump or a report");
   }
 
   void report(std::size_t count) {

@@ -15,6 +15,16 @@ struct BadInput : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// It was read, and holds nothing.
+struct EmptyInput : BadInput {
+  using BadInput::BadInput;
+};
+
+/// It is some other kind of file, as many in a job's folder are.
+struct ForeignInput : BadInput {
+  using BadInput::BadInput;
+};
+
 /// Undoes gzip, and turns text into UTF-8 without a BOM. Reads as a stream, so a pipe will do.
 class Input {
  public:

@@ -1,9 +1,12 @@
 // What a log's lines say, before anyone has asked what it means.
 #pragma once
 
+#include <memory>
 #include <variant>
 
 #include "evidence/speaker.h"
+#include "evidence/survey.h"
+#include "model/finding.h"
 #include "model/snapshot.h"
 
 namespace lockstep::evidence {
@@ -104,9 +107,14 @@ struct Size {
   int workers = 0;  ///< On each host.
 };
 
+/// The report that the guard printed into the log.
+struct Printed {
+  std::shared_ptr<const Finding> report;
+};
+
 struct Event {
   std::variant<Error, Timeout, GroupStatus, Alarm, Sighting, Exit, Stopped, OutOfMemory, Finished, Start,
-               Size>
+               Size, Printed>
       what;
   Speaker speaker;  ///< For an Exit, the process that ended.
   /// What the message calls its writer. In a subgroup, that is not the global rank.
@@ -131,6 +139,7 @@ struct Logs {
     std::vector<Event> events;
     bool hides_repeats = false;  ///< Ray prints one line for many ranks.
     bool lost_store = false;
+    Survey survey;
     std::optional<std::uint64_t> ominous_line;  ///< One of its last, that speaks of an error or a death.
     std::optional<Event> outlived;              ///< The last traceback that did not seem to end the job.
   };

@@ -28,23 +28,6 @@ constexpr int kRowsOfLine = 6;
 /// Keywords this near each other are in one passage without counting the lines between them.
 constexpr std::size_t kNearBytes = 1 << 10;
 
-std::uint64_t count_newlines(std::string_view text) {
-  using Lanes = signed char __attribute__((vector_size(16)));
-  constexpr std::size_t kBlock = 64 * sizeof(Lanes);
-  std::uint64_t count = 0;
-  for (; text.size() >= kBlock; text.remove_prefix(kBlock)) {
-    Lanes sums{};
-#pragma GCC unroll 8
-    for (std::size_t at = 0; at < kBlock; at += sizeof(Lanes)) {
-      Lanes bytes;
-      std::memcpy(&bytes, &text[at], sizeof(Lanes));
-      sums -= bytes == '\n';
-    }
-    for (std::size_t lane = 0; lane < sizeof(Lanes); ++lane) count += static_cast<std::uint64_t>(sums[lane]);
-  }
-  return count + static_cast<std::uint64_t>(std::ranges::count(text, '\n'));
-}
-
 /// Where the row that holds `at` begins, but not before `floor`.
 std::size_t start_of_row(std::string_view text, std::size_t at, std::size_t floor) {
   if (at > floor && text[at] == '\n' && text[at - 1] == '\r') --at;
@@ -66,13 +49,13 @@ int worth(std::string_view row, std::string_view neighbour) {
 class Skimmer {
  public:
   Skimmer(Input& input, std::span<const std::string_view> keywords,
-          const std::function<void(const LogLine&)>& take)
-      : input_(input), keywords_(keywords), restorer_(keywords, take) {}
+          const std::function<void(const LogLine&)>& take, Survey& survey)
+      : input_(input), keywords_(keywords), survey_(survey), restorer_(keywords, take) {}
 
   void run() && {
     for (bool is_more = true; is_more;) {
       is_more = fill();
-      if (is_last_line_too_long()) is_more = false;
+      find_last_row();
       skim();
       if (is_more) discard_skimmed();
     }
@@ -102,21 +85,23 @@ class Skimmer {
     }
   }
 
-  /// Moves `whole_` on. A line can outgrow the limit only over several rounds, so only the first is measured.
-  bool is_last_line_too_long() {
-    const std::size_t end = static_cast<std::size_t>(
+  /// Moves `whole_` on, and drops a line that is too long. One can outgrow the limit only over several
+  /// rounds, so only the first is measured.
+  void find_last_row() {
+    auto end = static_cast<std::size_t>(
         std::find_if(buffer_.data() + unbroken_, buffer_.data() + size_, ascii::is_line_break) -
         buffer_.data());
     if (end - whole_ > kLongestLine) {
       const std::uint64_t number = number_ + count_newlines(text().substr(done_, whole_ - done_));
-      failure_ = std::make_exception_ptr(
-          BadInput(fmt::format("line {} is longer than the limit of {} MiB", number, kLongestLine >> 20)));
-      size_ = whole_;
-      return true;
+      if (!failure_)
+        failure_ = std::make_exception_ptr(
+            BadInput(fmt::format("line {} is longer than the limit of {} MiB", number, kLongestLine >> 20)));
+      std::memmove(buffer_.data() + whole_, buffer_.data() + end, size_ - end);
+      size_ -= end - whole_;
+      end = whole_;
     }
     if (end < size_) whole_ = start_of_row(text(), size_ - 1, whole_);
     unbroken_ = end < size_ ? whole_ : size_;
-    return false;
   }
 
   void skim() {
@@ -161,17 +146,20 @@ class Skimmer {
   void skip_to(std::size_t end) {
     if (end <= done_) return;
     restorer_.flush();
-    advance_to(end);
+    advance_to(end, true);
   }
 
   void pass_to(std::size_t end) {
     if (end <= done_) return;
     restorer_.add(text().substr(done_, end - done_), number_);
-    advance_to(end);
+    advance_to(end, false);
   }
 
-  void advance_to(std::size_t end) {
-    number_ += count_newlines(text().substr(done_, end - done_));
+  void advance_to(std::size_t end, bool is_skimmed) {
+    const std::string_view passed = text().substr(done_, end - done_);
+    survey_.add(passed, number_, is_skimmed);
+    number_ += count_newlines(passed);
+    survey_.lines = number_ - (passed.ends_with('\n') ? 1 : 0);
     done_ = end;
   }
 
@@ -184,6 +172,7 @@ class Skimmer {
 
   Input& input_;
   std::span<const std::string_view> keywords_;
+  Survey& survey_;
   LineRestorer restorer_;
   std::optional<KeywordSearch> search_;
   std::exception_ptr failure_;
@@ -201,8 +190,8 @@ class Skimmer {
 }  // namespace
 
 void read_log_lines(Input& input, std::span<const std::string_view> keywords,
-                    const std::function<void(const LogLine&)>& take) {
-  Skimmer(input, keywords, take).run();
+                    const std::function<void(const LogLine&)>& take, Survey& survey) {
+  Skimmer(input, keywords, take, survey).run();
 }
 
 }  // namespace lockstep::evidence

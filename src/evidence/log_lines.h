@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "evidence/input.h"
+#include "evidence/survey.h"
 
 namespace lockstep::evidence {
 
@@ -28,8 +29,8 @@ inline constexpr std::size_t kTailReadWhole = 512 << 10;
 
 /// Gives `take`, in order, at least each line that holds one of `keywords` and the lines near it: 4 before
 /// and 16 after. What a carriage return parts are lines of their own, with one number. Throws BadInput
-/// for a longer line than kLongestLine or a broken input, after giving what came before.
+/// for a longer line than kLongestLine or a broken input, after giving all else that can be read.
 void read_log_lines(Input& input, std::span<const std::string_view> keywords,
-                    const std::function<void(const LogLine&)>& take);
+                    const std::function<void(const LogLine&)>& take, Survey& survey);
 
 }  // namespace lockstep::evidence

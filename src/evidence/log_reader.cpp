@@ -7,6 +7,7 @@
 #include "evidence/dump_starts.h"
 #include "evidence/exit_lines.h"
 #include "evidence/last_lines.h"
+#include "evidence/printed_reports.h"
 #include "evidence/tracebacks.h"
 #include "model/symptoms.h"
 
@@ -20,6 +21,7 @@ constexpr std::uint64_t kLongestMessageOfAll = 1000;
 const std::vector<std::string_view>& keywords() {
   static const std::vector<std::string_view> kAll = [] {
     std::vector<std::string_view> all(Tracebacks::keywords().begin(), Tracebacks::keywords().end());
+    all.insert(all.end(), PrintedReports::keywords().begin(), PrintedReports::keywords().end());
     for (const LineFormat& format : line_formats()) all.push_back(format.keyword);
     for (const Symptom& symptom : symptoms()) all.push_back(symptom.text);
     return all;
@@ -52,6 +54,7 @@ class LogReader {
         events_(logs.files.size()),
         call_lines_(events_, stacks),
         exit_lines_(events_, stacks),
+        printed_reports_(events_),
         of_file_(speaker_of_file(name)) {
     logs.files.push_back({.name = name});
   }
@@ -60,7 +63,7 @@ class LogReader {
     last_line_ = line.number;
     if (!line.text.empty()) last_lines_.add(line);
     const auto is_in_line = [&](std::string_view keyword) { return contains(line.text, keyword); };
-    if (line.number > expects_until_ && !tracebacks_.is_open_at(line.number) &&
+    if (line.number > expects_until_ && !tracebacks_.is_open_at(line.number) && !printed_reports_.is_open() &&
         std::ranges::none_of(keywords(), is_in_line)) {
       return;
     }
@@ -71,6 +74,7 @@ class LogReader {
   }
 
   void finish() && {
+    printed_reports_.close();
     std::vector<Event>& events = logs_.files.back().events = events_.finish(last_line_);
     logs_.files.back().outlived = events_.last_outlived();
     logs_.files.back().ominous_line = last_lines_.ominous_line();
@@ -99,6 +103,7 @@ class LogReader {
   EventList events_;
   CallLines call_lines_;
   ExitLines exit_lines_;
+  PrintedReports printed_reports_;
   Continuations continuations_;
   DumpStarts dump_starts_;
   Speaker of_file_;
@@ -113,6 +118,7 @@ class LogReader {
 };
 
 void LogReader::take(const Record& record) {
+  if (printed_reports_.take(record)) return;
   Tracebacks::Outcome outcome = tracebacks_.take(record);
   if (outcome.ends) cut_traceback_.reset();
   if (outcome.ends && !outcome.error) last_lines_ = {};
@@ -246,7 +252,8 @@ void LogReader::apply(const Record& record, Meaning meaning, const Captures& fou
 void read_log(Input& input, Logs& logs, StackTable& stacks) {
   LogReader reader(logs, stacks, input.name());
   try {
-    read_log_lines(input, keywords(), [&](const LogLine& line) { reader.take(line); });
+    read_log_lines(
+        input, keywords(), [&](const LogLine& line) { reader.take(line); }, logs.files.back().survey);
   } catch (const BadInput&) {
     std::move(reader).finish();
     throw;

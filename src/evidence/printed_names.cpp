@@ -146,6 +146,20 @@ int signal_of_name(std::string_view name) {
                        {"SIGHUP", SIGHUP}});
 }
 
+Ranks ranks_in(std::string_view list) {
+  static const Pattern kRun = R"((\d+)(?:-(\d+))?)";
+  Ranks ranks;
+  while (const auto found = kRun.consume(list)) {
+    const int first = found->number(1).value_or(kMostRanks);
+    const int last = found->number(2).value_or(first);
+    for (int rank = first; last < kMostRanks && rank <= last && std::ssize(ranks) < kMostRanks; ++rank)
+      ranks.push_back(rank);
+  }
+  std::ranges::sort(ranks);
+  ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
+  return ranks;
+}
+
 void add_outer_frame(Stack& stack, std::string_view file, std::optional<int> line,
                      std::string_view function) {
   if (stack.size() == kMostFrames) return;

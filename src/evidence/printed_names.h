@@ -30,6 +30,9 @@ void set_shape(Signature& call, std::string_view lengths);
 /// "SIGKILL", or a shell's "Killed"; 0 if it is neither.
 int signal_of_name(std::string_view name);
 
+/// The ranks of a list such as "0, 2 and 4-7", sorted.
+Ranks ranks_in(std::string_view list);
+
 /// For stacks that are printed from the innermost frame outwards.
 void add_outer_frame(Stack& stack, std::string_view file, std::optional<int> line, std::string_view function);
 

@@ -25,8 +25,8 @@ void explain(const std::string& bytes) {
   } catch (const evidence::BadInput&) {
     // What came before the damage is still explained.
   }
-  for (const Snapshot& snapshot : std::move(evidence).snapshots()) {
-    const Finding finding = diagnose_dead_job(snapshot);
+  for (const evidence::Remains& remains : std::move(evidence).attempts()) {
+    const Finding finding = remains.printed_report.value_or(diagnose_dead_job(remains.snapshot));
     require(!finding.summary.empty());
     render_text(finding, Colour::off);
     render_html(redacted(finding, "/home/ada"));

@@ -118,7 +118,7 @@ def test_one_bad_file_among_many_is_skipped():
 def test_a_cut_off_gzip_is_used_as_far_as_it_goes():
     steps = "".join(f"step {step}\n" for step in range(5000))
     done = explain(write("job.log.gz", gzip.compress((MISMATCH + steps).encode())[:-2000]))
-    assert "warning: read only the start of job.log.gz: " in done.stderr
+    assert "warning: read only part of job.log.gz: " in done.stderr
     assert done.stdout.startswith("error[mismatch]")
 
 
@@ -177,7 +177,8 @@ def test_the_guards_report_beats_the_logs_beside_it():
     write("out/job.log", MISMATCH)
     write("out/lockstep-7.json", saved_report("rank 1 left"))
     done = explain("out")
-    assert done.stdout == "error[missing]: rank 1 left\n"
+    assert done.stdout.startswith("error[missing]: rank 1 left\n")
+    assert "Alone they give mismatch: " in " ".join(done.stdout.split())
     assert "showing the saved report out/lockstep-7.json" in done.stderr
 
 

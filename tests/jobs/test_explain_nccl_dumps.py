@@ -1,10 +1,12 @@
 """Verdicts on dumps that are written here as NCCL's recorder writes them."""
 
+import calendar
 import json
 
 import pytest
 
 from harness.explained import explain, words_of
+from harness.logs import timeout
 
 HOUR_NS = 3600 * 10**9
 
@@ -90,3 +92,29 @@ def test_the_status_tells_of_a_group_that_has_left_the_ring(report_on, last_enqu
     waiting = [*training, call("all_reduce", 7, "scheduled")]
     report = report_on(training, waiting, waiting, first_record=50, last_enqueued=last_enqueued)
     assert answer(report) == expected
+
+
+def test_an_earlier_hang_in_the_same_call_is_left_out_by_its_times(report_on):
+    earlier = [call("all_reduce", 4999, hour=2), call("broadcast", 5000, "scheduled", hour=2)]
+    report = report_on(hang_at(5000), hang_at(5000), earlier, first_record=50)
+    assert answer(report) == ("stalled", []) and "left out the dump of rank 2" in words_of(report)
+
+
+def test_so_is_a_dump_that_completed_a_call_hours_before_its_peers_made_it(report_on):
+    report = report_on(hang_at(5000), hang_at(5000), [call("all_reduce", 4999, hour=2)], first_record=50)
+    assert answer(report) == ("stalled", []) and "left out the dump of rank 2" in words_of(report)
+
+
+def test_a_rank_that_was_idle_for_hours_is_of_this_run(report_on):
+    first = call("all_reduce", 1, hour=2)
+    waiting = [first, call("all_reduce", 2, "scheduled")]
+    assert answer(report_on(waiting, waiting, [first])) == ("missing", [2])
+
+
+@pytest.mark.parametrize(("days_before", "expected"), [(0, "mismatch"), (3, "stalled")])
+def test_dumps_of_another_day_than_the_log_are_left_out(report_on, tmp_path, days_before, expected):
+    hour = calendar.timegm((2025, 12, 6 - days_before, 17, 0, 0)) // 3600
+    (tmp_path / "job.log").write_text(timeout(0, 1) + timeout(1, 1))
+    report = report_on(*([call(op, 1, "scheduled", hour=hour)] for op in ("all_reduce", "broadcast")))
+    assert report["verdict"] == expected
+    assert ("dumps, which end at 2025-12-03 17:00 UTC" in words_of(report)) == (days_before == 3)

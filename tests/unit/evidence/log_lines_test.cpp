@@ -24,7 +24,9 @@ constexpr std::string_view kKeywords[] = {"WorkNCCL(", "\", line ",     "Traceba
 NumberedLines numbered(std::string log) {
   NumberedLines lines;
   Input input = Input::of_bytes("job.log", std::move(log));
-  read_log_lines(input, kKeywords, [&](const LogLine& line) { lines.emplace_back(line.number, line.text); });
+  Survey survey;
+  read_log_lines(
+      input, kKeywords, [&](const LogLine& line) { lines.emplace_back(line.number, line.text); }, survey);
   return lines;
 }
 
@@ -381,14 +383,18 @@ TEST(LogLines, ReadsAProgressBarThatIsLongerThanAnyLineMayBe) {
   EXPECT_THAT(numbered("start\n" + bar + "\r" + timeout(0)).back(), Pair(2, timeout(0)));
 }
 
-TEST(LogLines, RefusesALineWithoutAnEndAfterGivingThoseBefore) {
+TEST(LogLines, RefusesALineWithoutAnEndAfterGivingTheOthers) {
   Input input =
       Input::of_bytes("job.log", timeout(0) + "\n" + std::string(kLongestLine + 1, 'x') + "\nmore\n");
   Lines lines;
+  Survey survey;
   EXPECT_THAT(
-      [&] { read_log_lines(input, kKeywords, [&](const LogLine& line) { lines.emplace_back(line.text); }); },
+      [&] {
+        read_log_lines(
+            input, kKeywords, [&](const LogLine& line) { lines.emplace_back(line.text); }, survey);
+      },
       testing::ThrowsMessage<BadInput>(testing::StrEq("line 2 is longer than the limit of 16 MiB")));
-  EXPECT_THAT(lines, ElementsAre(timeout(0)));
+  EXPECT_THAT(lines, ElementsAre(timeout(0), "", "more"));
 }
 
 }  // namespace

@@ -1,0 +1,106 @@
+#include "evidence/survey.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "evidence/ascii.h"
+#include "evidence/plain_text.h"
+
+namespace lockstep::evidence {
+namespace {
+
+using Lanes = signed char __attribute__((vector_size(16)));
+
+struct OminousWord {
+  std::string_view text;
+  std::size_t pair;  ///< Where it has one of the pairs of bytes that has_ominous_pair looks for.
+};
+
+// A bare "error" is too often a metric.
+constexpr OminousWord kOminousWords[] = {{"ERROR", 1},  {"Error: ", 4}, {"error: ", 4},  {"Exception: ", 8},
+                                         {"FATAL", 0},  {"FAILED", 0},  {"CRITICAL", 1}, {"Fatal", 0},
+                                         {"Failed", 0}, {"Killed", 0},  {"Aborted", 0}};
+
+Lanes lanes_at(const char* bytes) {
+  Lanes lanes;
+  std::memcpy(&lanes, bytes, sizeof(Lanes));
+  return lanes;
+}
+
+/// Marks those of 16 places at which such a word may be. It reads one byte more.
+Lanes has_ominous_pair(const char* bytes) {
+  const Lanes one = lanes_at(bytes);
+  const Lanes next = lanes_at(bytes + 1);
+  const Lanes small = next | 0x20;
+  return ((one == 'F') & (small == 'a')) | ((one == 'R') & ((next == 'R') | (next == 'I'))) |
+         (((one == 'r') | (one == 'n')) & (next == ':')) | ((one == 'K') & (next == 'i')) |
+         ((one == 'A') & (next == 'b'));
+}
+
+bool is_in_ominous_word(std::string_view text, std::size_t at) {
+  return std::ranges::any_of(kOminousWords, [&](const OminousWord& word) {
+    if (text[at] != word.text[word.pair] || at < word.pair ||
+        !text.substr(at - word.pair).starts_with(word.text))
+      return false;
+    const std::size_t end = at - word.pair + word.text.size();
+    if (end == text.size()) return true;
+    // "error: 0.02" is a metric, and ERROR_HANDLING a setting.
+    return word.text.ends_with(' ') ? word.text != "error: " || !ascii::is_digit(text[end])
+                                    : !ascii::is_in_word(text[end]) && text[end] != '=';
+  });
+}
+
+/// A place in the first such word from `from` on, or the end of `text`.
+std::size_t find_ominous_word(std::string_view text, std::size_t from) {
+  for (; from + sizeof(Lanes) < text.size(); from += sizeof(Lanes)) {
+    const Lanes marks = has_ominous_pair(&text[from]);
+    std::array<std::uint64_t, 2> halves{};
+    std::memcpy(halves.data(), &marks, sizeof(Lanes));
+    if ((halves[0] | halves[1]) == 0) continue;
+    for (std::size_t lane = 0; lane < sizeof(Lanes); ++lane) {
+      if (marks[lane] != 0 && is_in_ominous_word(text, from + lane)) return from + lane;
+    }
+  }
+  while (from < text.size() && !is_in_ominous_word(text, from)) ++from;
+  return from;
+}
+
+Survey::Line line_around(std::string_view text, std::size_t at, std::uint64_t first_number) {
+  constexpr std::size_t kReach = 120;
+  std::size_t start = at, end = at;
+  while (start > 0 && at - start < kReach && !ascii::is_line_break(text[start - 1])) --start;
+  while (end < text.size() && end - at < kReach && !ascii::is_line_break(text[end])) ++end;
+  return {first_number + count_newlines(text.substr(0, at)),
+          plain_text(text.substr(start, end - start)).text};
+}
+
+}  // namespace
+
+std::uint64_t count_newlines(std::string_view text) {
+  constexpr std::size_t kBlock = 64 * sizeof(Lanes);
+  std::uint64_t count = 0;
+  for (; text.size() >= kBlock; text.remove_prefix(kBlock)) {
+    Lanes sums{};
+#pragma GCC unroll 8
+    for (std::size_t at = 0; at < kBlock; at += sizeof(Lanes)) {
+      sums -= lanes_at(&text[at]) == '\n';
+    }
+    for (std::size_t lane = 0; lane < sizeof(Lanes); ++lane) count += static_cast<std::uint64_t>(sums[lane]);
+  }
+  return count + static_cast<std::uint64_t>(std::ranges::count(text, '\n'));
+}
+
+void Survey::add(std::string_view stored, std::uint64_t number, bool is_skimmed) {
+  bytes += stored.size();
+  if (is_skimmed) skimmed_bytes += stored.size();
+  std::optional<std::size_t> last;
+  for (std::size_t at = 0; (at = find_ominous_word(stored, at)) < stored.size();
+       at = std::min(stored.find('\n', at), stored.size())) {
+    if (ominous_lines++ == 0) first_ominous = line_around(stored, at, number);
+    last = at;
+  }
+  if (last) last_ominous = line_around(stored, *last, number);
+}
+
+}  // namespace lockstep::evidence
