@@ -41,6 +41,14 @@ std::vector<const Frame*> frames_of_main_script(const Stack& stack) {
   return frames;
 }
 
+// Inductor names a module by its hash, as "q7/cq7...py", in whichever folder holds its cache.
+bool is_generated(std::string_view file) {
+  constexpr std::size_t kLength = std::string_view("/q7/c.py").size() + 51;
+  if (file.size() < kLength || !file.ends_with(".py")) return false;
+  file.remove_prefix(file.size() - kLength);
+  return file[0] == '/' && file.substr(3, 2) == "/c" && file.substr(1, 2) == file.substr(5, 2);
+}
+
 bool is_replay(const Frame& frame) {
   return frame.function == "replay" && frame.file.ends_with("torch/cuda/graphs.py");
 }
@@ -75,7 +83,8 @@ std::string_view library_of(std::string_view file) {
       file == "<string>") {
     return "python";
   }
-  if (file.starts_with("<eval_with_key>") || contains(file, "/torchinductor_")) return "torch";
+  if (file.starts_with("<eval_with_key>") || contains(file, "/torchinductor_") || is_generated(file))
+    return "torch";
   // A torch that runs from its checkout.
   for (const std::string_view folder :
        {"/torch/distributed/", "/torch/nn/", "/torch/autograd/", "/torch/_"}) {
