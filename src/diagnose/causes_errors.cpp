@@ -6,6 +6,15 @@ namespace {
 
 constexpr Cause kErrorRows[] = {
     // Starting.
+    {"",
+     [](const Clues& c) {
+       return c.raised({"can't open file '", ": No module named "});
+     },
+     "Python did not find the program. Check its name, and that every host has it at that path and in that "
+     "environment."},
+    {"", [](const Clues& c) { return c.raised({"Message truncated : received"}); },
+     "This is NCCL's own handshake, and no tensor. Check that all hosts have one version of NCCL and the "
+     "same NCCL_* settings. If they do, try another release."},
 
     {"", [](const Clues& c) { return c.raised({"expected, but not set"}); },
      "The script was started without a launcher's variables. Start it with torchrun, or set RANK, "
@@ -45,10 +54,16 @@ constexpr Cause kErrorRows[] = {
      "no more processes on a host than it has GPUs."},
 
     // Links.
+    {"", [](const Clues& c) { return c.raised({"transport/nvls"}); },
+     "NCCL could not set up NVLS, most often because the fabric manager was restarted without a reset of the "
+     "GPUs. Reset them or reboot the host; NCCL_NVLS_ENABLE=0 gets by without it."},
+    {"a-faulty-gpu", [](const Clues& c) { return c.raised({"GPU Hang"}); },
+     "A GPU hung, and every process that had it open reports that. `dmesg` names the device. If it is always "
+     "the same one, leave that host out; if not, suspect a kernel or the driver."},
 
     {"",
      [](const Clues& c) {
-       return c.raised({"/dev/shm/nccl-", "shared memory segment nccl-"});
+       return c.raised({"/dev/shm/nccl-", "shared memory segment nccl-", "posix_fallocate failed"});
      },
      "NCCL could not get shared memory, most often because /dev/shm is too small. Enlarge it (docker run "
      "--shm-size=8g; on Kubernetes, an emptyDir of the medium Memory), or set NCCL_SHM_DISABLE=1."},

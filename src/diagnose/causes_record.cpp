@@ -20,6 +20,11 @@ Match raised_kind(const Clues& c, ErrorKind kind) {
   return Match(&side).when(side.exception != nullptr && kind_of(c.job, *side.exception) == kind);
 }
 
+bool is_sampled(const Side& side) {
+  return side.speaker != nullptr && !side.speaker->threads.empty() &&
+         side.stack == side.speaker->threads[0].stack;
+}
+
 bool lacks_lines(const Clues& c) {
   return c.side_that([](const Side& side) { return side.call != nullptr && side.stack == 0; }).fits;
 }
@@ -138,6 +143,10 @@ constexpr Cause kRecordRows[] = {
      },
      "The other ranks were probably still generating, and gathering a sharded model's weights for it. Pass "
      "synced_gpus=True to generate(), and call it equally often on all ranks."},
+    {"the-ranks-cannot-reach-each-other",
+     [](const Clues& c) { return c.raised({"is all-gathering 0 parameters"}); },
+     "The links between the GPUs may move no data: test them with nccl-tests, and try NCCL_P2P_DISABLE=1. If "
+     "they are sound, look before this line for a call that only some ranks make."},
     {"a-collective-hidden-in-a-helper",
      [](const Clues& c) {
        return c.raised({"without overflow", "has inconsistent"}).when(is(c, Verdict::suspected_desync));
@@ -150,7 +159,8 @@ constexpr Cause kRecordRows[] = {
      "sooner."},
     {"gathering-tensors-of-different-shapes",
      [](const Clues& c) {
-       return c.raised({"op.preamble.length", "collective mismatch error", "essage truncated : "});
+       return c.raised({"op.preamble.length", "collective mismatch error", "essage truncated : "})
+           .when(!is(c, Verdict::setup));
      },
      "Two ranks passed different sizes to what the backend took for one call. Either a tensor's shape "
      "depends "
@@ -203,6 +213,26 @@ constexpr Cause kRecordRows[] = {
      "for loaders of unequal length, and for a step that one rank skips."},
 
     // Waits.
+    {"", [](const Clues& c) { return c.raised({"Communicator ranks have different"}); },
+     "A healthy job's counts differ for an instant too. Run `ncclras` twice, a minute apart, and give "
+     "`lockstep explain` both reports. If the counts stand still, run `py-spy dump` on the ranks that are "
+     "behind."},
+    {"",
+     [](const Clues& c) {
+       return c.raised({"shared memory broadcast block", "watchdog_timeout", "RPC call to "});
+     },
+     "Whoever prints this was waiting for the workers. Unless they were still compiling or loading, run "
+     "`py-spy dump` on each worker while it hangs, and give `lockstep explain` the stacks."},
+    {"one-rank-is-busy-for-too-long",
+     [](const Clues& c) {
+       return c.side_that([](const Side& side) { return side.culprit && is_sampled(side); })
+           .when(is(c, Verdict::stalled));
+     },
+     "The other ranks wait in a call that {ranks} had not come to. Find why the line shown takes so long "
+     "there, or why only {ranks} came to it."},
+    {"", [](const Clues& c) { return c.side_that(is_sampled).when(is(c, Verdict::stalled)); },
+     "Take the stacks of all ranks on all hosts, each under a heading such as `rank 3`, and look for one "
+     "that is elsewhere than the rest. Take them twice, to tell a hang from slow work."},
     {"a-faulty-gpu",
      [](const Clues& c) {
        return c.side_that([](const Side& side) { return side.call != nullptr && is_stale(*side.call); })

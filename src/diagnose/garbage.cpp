@@ -60,6 +60,11 @@ std::string explain_garbage(const Exception& exception) {
         "DDP's constructor gathers each rank's count of parameters. What it read is no count, but {}",
         kSource);
   }
+  if (contains(message, "mt19937"))
+    return fmt::format("Accelerate broadcasts rank 0's generator state. What arrived is no state, but {}",
+                       kSource);
+  if (contains(message, "is all-gathering 0"))
+    return "FSDP gathers each rank's count into a table of zeros, so a count of 0 means that nothing arrived";
   if (const auto size = absurd_size_in(message)) {
     const std::string values = decode(*size);
     return fmt::format("{} is no real size, but {}{}", static_cast<std::int64_t>(*size), kSource,

@@ -150,6 +150,14 @@ ErrorKind kind_of(const Job& job, const Exception& exception) {
   if (kind == ErrorKind::garbage && contains(exception.message, "without overflow") && !stack.empty() &&
       !contains(stack.back().file, "distributed"))
     return ErrorKind::own;
+  // The state came by broadcast. And no rank gathers no parameters: that is a table that nothing was written
+  // to.
+  if ((contains(exception.message, "Invalid mt19937 state") &&
+       passes_through(stack, {"synchronize_rng_state"})) ||
+      contains(exception.message, "is all-gathering 0 parameters"))
+    return ErrorKind::garbage;
+  if (exception.type == "TimeoutError" && !stack.empty() && stack.back().file.ends_with("/shm_broadcast.py"))
+    return ErrorKind::timeout;
   const bool is_unpickling = exception.type == "UnpicklingError" || exception.type == "EOFError";
   const bool is_resizing =
       contains(exception.message, "to allocate") && !stack.empty() &&

@@ -21,6 +21,9 @@ bool have_all_come(const Job& job, const Fault& fault);
 /// NCCL's barrier is an all_reduce of one element.
 bool may_be_barrier(const Job& job, const Call& call);
 
+/// What the stacks of live processes show, if the record has any and nothing better.
+std::optional<Fault> find_hang_in_stacks(const Job& job);
+
 /// Adds the quotes, what the record cannot tell, and how to learn that. Takes out unnamed ranks' numbers.
 void add_from_record(const Job& job, const Fault& fault, const std::vector<std::size_t>& order,
                      Finding& finding);

@@ -151,7 +151,8 @@ std::optional<Fault> find_failure_on_record(const Job& job) {
   const ErrorKind kind = kind_of_failure(job, first);
   if (kind == ErrorKind::hardware) {
     fault.verdict = Verdict::infrastructure;
-    side.culprit = true;
+    // Every process that has a hung GPU open reports it.
+    side.culprit = !contains(first.ending.exception->message, "GPU Hang");
     // These are the launcher's words, and no rank's.
     constexpr std::string_view kLost = "Node failure on ";
     const std::string& words = first.ending.exception->message;
@@ -186,6 +187,10 @@ std::optional<Fault> find_failure_on_record(const Job& job) {
       fault.stream = call->stream;
       fault.sequence = call->sequence;
     }
+  } else if (side.exception != nullptr && side.exception->type.empty() &&
+             contains(side.exception->message, "NCCL WARN")) {
+    fault.verdict = Verdict::infrastructure;
+    fault.summary += ", and the log shows no progress after that";
   } else {
     judge_own_failure(first, bystanders, fault);
   }

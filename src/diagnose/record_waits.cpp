@@ -370,7 +370,15 @@ Fault interruption(const Job& job, std::vector<Ended> told) {
   if (word.type == "KeyboardInterrupt" || contains(word.message, "got signal: 2") ||
       contains(word.message, "SIGINT") || contains(word.message, "Received 2 ")) {
     fault.verdict = Verdict::stalled;
-    fault.summary = "the job was interrupted with Ctrl-C, and nothing shows whether it hung";
+    // The launcher is interrupted too, and has none of the user's lines.
+    const auto has_place = [&](const Ended& one) { return !job.place(one.ending.exception->stack).empty(); };
+    std::stable_partition(told.begin(), told.end(), has_place);
+    fault.sides = fault_of_errors(job, told, fault.verdict, "").sides;
+    const Side& side = fault.sides[0];
+    const std::string place = job.place(side.stack);
+    fault.summary =
+        fmt::format("the job was interrupted with Ctrl-C{}, and nothing shows whether it hung",
+                    place.empty() ? "" : fmt::format(", with {} at {}", name_ranks(side.ranks), place));
   }
   return fault;
 }
@@ -408,6 +416,7 @@ std::optional<Fault> find_wait_on_record(const Job& job) {
   if (auto fault = waits.stale_records()) return fault;
   if (auto fault = waits.missing()) return fault;
   if (auto fault = waits.deadlock()) return fault;
+  if (auto fault = find_hang_in_stacks(job)) return fault;
 
   const bool has_timed_out = reported.contains(ErrorKind::timeout);
   const bool lost_peer = reported.contains(ErrorKind::peer_left) && !has_timed_out;
@@ -432,6 +441,12 @@ std::optional<Fault> find_wait_on_record(const Job& job) {
     Fault fault = fault_of_errors(job, reported[kind], Verdict::stalled, "");
     Side& side = fault.sides[0];
     const std::string& words = side.exception->message;
+    // Words that are not torch's own are the best account of the wait.
+    const Symptom* symptom = symptom_in(words);
+    if (kind == ErrorKind::timeout &&
+        (symptom == nullptr || symptom->may_pass || contains(words, "RPC call") || contains(words, "DeepEP")))
+      return fault_of_errors(job, reported[kind], Verdict::stalled,
+                             "the job made no progress, and the log does not show why");
     const bool is_watchdog = contains(words, "watchdog got stuck") || contains(words, "Heartbeat monitor");
     side.action = is_watchdog ? "stopped responding, NCCL's watchdog included" : "gave up on a call";
     fault.summary = fmt::format("{} {}, and the log {}", name_ranks(side.ranks), side.action,

@@ -123,6 +123,23 @@ void label_by_number(std::vector<Waited>& all) {
   }
 }
 
+// A gather's sizes show how large its group is. Groups of different sizes are different groups, and none
+// holds a rank whose number is beyond its size.
+void label_by_size(std::vector<Waited>& all) {
+  std::set<int> sizes;
+  bool are_numbers_within = true;
+  for (const Waited& waited : all) {
+    if (!waited.label.empty() || waited.work->group_size == 0) continue;
+    sizes.insert(waited.work->group_size);
+    are_numbers_within = are_numbers_within && waited.group_rank < waited.work->group_size;
+  }
+  for (Waited& waited : all) {
+    if (!waited.label.empty() || sizes.empty()) continue;
+    if (sizes.size() > 1 || (are_numbers_within && waited.group_rank >= *sizes.begin()))
+      waited.label = fmt::format("of size {}", waited.work->group_size);
+  }
+}
+
 // Whether the ranks, by their numbers in a group, are evenly spaced, as those of nearly every group are.
 bool are_evenly_spaced(const std::map<int, int>& ranks) {
   const auto [first_number, first] = *ranks.begin();
@@ -201,6 +218,7 @@ void add_timeouts(AttemptReader& reader, const Statuses& statuses, const std::se
   SnapshotBuilder& builder = reader.builder();
   std::vector<Waited> all = timeouts_of(reader, statuses);
   label_by_number(all);
+  label_by_size(all);
   const std::set<std::string> shared_labels = labels_of_several_groups(all);
   for (const Waited& waited : all) {
     Rank& rank = *waited.rank;
@@ -272,6 +290,7 @@ StackId stack_in_call(const Rank& rank) {
 // What to add to the numbers in the event's message, if its group is of consecutive ranks.
 int offset_of(const AttemptReader& reader, const Event& event) {
   const std::optional<int> teller = reader.roll_call().rank_of(event);
+  if (!event.as<Sighting>()->group.empty()) return 0;
   return event.group_rank ? teller.value_or(-1) - *event.group_rank : 0;
 }
 
@@ -292,10 +311,21 @@ std::set<Sighting::By> checks_in_scattered_groups(const AttemptReader& reader) {
   return checks;
 }
 
+// Under DETAIL each call begins with a monitored barrier, so that only a traceback shows what was called.
+bool are_barriers_hidden(AttemptReader& reader) {
+  return std::ranges::any_of(reader.builder().ranks(), [&](const auto& entry) {
+    const Rank& rank = entry.second;
+    const Op op = op_of_stack(reader.builder().snapshot().stacks[stack_in_call(rank)]);
+    return op != Op::unknown && op != Op::monitored_barrier &&
+           contains(rank.fate.exception->message, "monitoredBarrier");
+  });
+}
+
 void add_sightings(AttemptReader& reader, const std::set<int>& dumped,
                    const std::map<int, StreamId>& streams_by_rank) {
   SnapshotBuilder& builder = reader.builder();
   const std::set<Sighting::By> scattered = checks_in_scattered_groups(reader);
+  const bool has_hidden_barriers = are_barriers_hidden(reader);
   std::map<std::pair<Sighting::By, int>, const Sighting*> first_by_check;
   for (const Event* event : reader.events()) {
     const Sighting* sighting = event->as<Sighting>();
@@ -308,8 +338,9 @@ void add_sightings(AttemptReader& reader, const std::set<int>& dumped,
     if (sighting->by == Sighting::By::desync_report) {
       const auto own = streams_by_rank.find(teller.value_or(-1));
       id = own != streams_by_rank.end() ? own->second : builder.group("0");
-    } else {
-      // These calls met, whatever number each rank gave its own.
+    } else if (!sighting->group.empty()) {
+      id = builder.group(sighting->group);
+    } else {  // These calls met, whatever number each rank gave its own.
       const Sighting& first = *first_by_check.try_emplace({sighting->by, offset}, sighting).first->second;
       id = stream_of_unknown_group(builder, fmt::format("check {} {}", static_cast<int>(first.by), offset),
                                    first.is_numbered ? Numbering::known : Numbering::one_call);
@@ -324,9 +355,12 @@ void add_sightings(AttemptReader& reader, const std::set<int>& dumped,
       if (!sighting->pending || calls == 0) continue;
       // Accelerate's check compares ranks that are all on one line.
       const bool is_on_tellers_line = sighting->by == Sighting::By::accelerate && teller;
-      const StackId stack = stack_in_call(is_on_tellers_line ? builder.rank(*teller) : rank);
+      const StackId stack = sighting->stack != 0
+                                ? reader.adopt(sighting->stack)
+                                : stack_in_call(is_on_tellers_line ? builder.rank(*teller) : rank);
       Signature signature = *sighting->pending;
-      if (signature.op == Op::unknown) signature.op = op_of_stack(builder.snapshot().stacks[stack]);
+      if (signature.op == Op::unknown || (signature.op == Op::monitored_barrier && has_hidden_barriers))
+        signature.op = op_of_stack(builder.snapshot().stacks[stack]);
       Call& call = add_failed_call(rank, id, calls, signature, reader.time_of(*event));
       if (call.stack == 0 && sighting->by != Sighting::By::desync_report) call.stack = stack;
     }
@@ -357,6 +391,19 @@ void add_calls_from_tracebacks(AttemptReader& reader) {
   }
 }
 
+// A stack shows which call a rank was in, but not its number or its group.
+void add_calls_from_samples(SnapshotBuilder& builder) {
+  for (auto& [number, rank] : builder.ranks()) {
+    if (rank.threads.empty() || !rank.calls.empty()) continue;
+    const StackId stack = rank.threads[0].stack;
+    const Op op = op_of_stack(builder.snapshot().stacks[stack]);
+    if (op == Op::unknown) continue;
+    const StreamId id = stream_of_unnumbered(builder, "");
+    add_failed_call(rank, id, 1, {.op = op}, rank.fate.time).stack = stack;
+    raise_progress(rank, id, 1, false);
+  }
+}
+
 }  // namespace
 
 void add_calls(AttemptReader& reader) {
@@ -374,6 +421,7 @@ void add_calls(AttemptReader& reader) {
   add_statuses(reader, statuses, dumped);
   add_sightings(reader, dumped, streams_by_rank);
   add_calls_from_tracebacks(reader);
+  add_calls_from_samples(reader.builder());
 }
 
 }  // namespace lockstep::evidence

@@ -25,6 +25,11 @@ void add_error(AttemptReader& reader, const Event& event, const Error& error) {
   if (!fate.exception) {
     fate = {.kind = Fate::Kind::raised, .time = reader.time_of(event), .exception = std::move(exception)};
   } else if (tells_more(exception, *fate.exception)) {
+    // A monitored barrier gives Gloo's reason on a later line of its message.
+    if (exception.type.empty() && contains(fate.exception->message, "monitoredBarrier")) {
+      const Exception& whole = *fate.exception;
+      exception = {whole.type, exception.message + "\n" + whole.message, whole.stack};
+    }
     fate.exception = std::move(exception);
   } else {
     const bool is_news = !is_echo(classify(exception)) || exception.stack != 0;
@@ -44,12 +49,52 @@ std::set<int> ranks_that_timed_out(const AttemptReader& reader) {
   return ranks;
 }
 
+bool has_any(const AttemptReader& reader, bool (*test)(const Event&)) {
+  return std::ranges::any_of(reader.events(), [&](const Event* event) { return test(*event); });
+}
+
+bool is_sample(const Event& event) {
+  return event.as<Sample>() != nullptr;
+}
+
+bool is_relayed(const Event& event) {
+  return event.as<Error>() != nullptr && event.as<Error>()->is_relayed;
+}
+
+// More than that some process ended.
+bool tells_what_went_wrong(const Event& event) {
+  if (const Error* error = event.as<Error>()) return error->weight != Error::Weight::last_resort;
+  if (const Exit* exit = event.as<Exit>())
+    return exit->status < 0 && exit->status != -SIGABRT && exit->status != -SIGTERM;
+  return event.tells_of_trouble() && event.as<Stopped>() == nullptr;
+}
+
+// vLLM's engine repeats the message of a worker that failed.
+bool is_engines_copy(const Error& error) {
+  return error.exception.message.starts_with("Worker failed with error '");
+}
+
+bool is_workers_traceback(const Event& event) {
+  return event.as<Error>() != nullptr && event.as<Error>()->exception.stack != 0 &&
+         !is_engines_copy(*event.as<Error>());
+}
+
 void add_errors(AttemptReader& reader) {
   const std::set<int> went_on = ranks_that_timed_out(reader);
+  const bool has_relayed = has_any(reader, is_relayed);
+  const bool has_better_than_warning = has_any(reader, tells_what_went_wrong);
+  const bool has_workers_traceback = has_any(reader, is_workers_traceback);
   for (const Event* event : reader.events()) {
     const Error* error = event->as<Error>();
-    if (error == nullptr) continue;
+    if (error == nullptr || (error->weight == Error::Weight::last_resort && has_better_than_warning) ||
+        (is_engines_copy(*error) && has_workers_traceback))
+      continue;
     const auto rank = reader.roll_call().rank_of(*event);
+    // Every rank raises this, and all that it shows of them is that they took part.
+    if (has_relayed && error->exception.type == "CheckpointException") {
+      if (rank) reader.builder().rank(*rank);
+      continue;
+    }
     const bool was_caught =
         error->weight == Error::Weight::perhaps_caught && (rank ? went_on.contains(*rank) : !went_on.empty());
     if (!was_caught) {
@@ -88,11 +133,13 @@ void add_exits(AttemptReader& reader) {
     return entry.second.fate.exception && !is_plain_cancellation(*entry.second.fate.exception);
   });
   std::set<std::pair<Speaker, int>> told;
+  const bool has_samples = has_any(reader, is_sample);
   for (const Event* event : reader.events()) {
     if (const Error* error = event->as<Error>(); error != nullptr && is_plain_cancellation(error->exception))
       has_failure = true;
     const Exit* exit = event->as<Exit>();
-    if (exit == nullptr || exit->status == 0) continue;
+    // faulthandler's timer may end the process, with status 1.
+    if (exit == nullptr || exit->status == 0 || (exit->status == 1 && has_samples)) continue;
     const bool is_crash = exit->status < 0 && exit->status != -SIGABRT && exit->status != -SIGTERM &&
                           exit->status != Exit::kUnknownSignal;
     if (exit->by == Exit::By::outer_wrapper && (has_inner_exits || (has_failure && !is_crash))) {
@@ -338,7 +385,7 @@ void add_fates(AttemptReader& reader) {
   match_unlabelled_errors(reader);
   add_kills_for_memory(reader);
   add_finished_ranks(reader);
-  add_other_workers(reader, stopped);
+  if (!has_any(reader, is_sample)) add_other_workers(reader, stopped);
 }
 
 }  // namespace lockstep::evidence

@@ -46,6 +46,9 @@ class AttemptReader {
 /// How each rank ended.
 void add_fates(AttemptReader& reader);
 
+/// Where the live ones were when their stacks were printed. Comes before add_fates.
+void add_samples(AttemptReader& reader);
+
 /// Which calls they waited in, and how far they had got. Comes after add_fates.
 void add_calls(AttemptReader& reader);
 

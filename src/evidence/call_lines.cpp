@@ -66,6 +66,7 @@ void CallLines::take(const Record& record, Meaning meaning, const Captures& foun
       const auto open = open_stacks_.find(without_tag(record.speaker));
       if (open == open_stacks_.end()) return;
       auto& [speaker, stack] = open->second;
+      if (found.number(3) == 0) return;  // A frame of C++.
       add_outer_frame(stack, found[2], found.number(3), found[1]);
       if (Timeout* work = events_.latest_timeout(speaker)) work->stack = stacks_.intern(stack);
       return;

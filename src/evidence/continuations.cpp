@@ -9,6 +9,12 @@ void Continuations::attribute(Record& record) {
   constexpr std::string_view kCopy = "what():  ";
   const std::string_view text = record.text;
   Speaker& speaker = record.speaker;
+  if (record.tags_first_line_only || record.time) logger_.reset();
+  if (record.tags_first_line_only && contains(text, "Traceback (")) logger_ = speaker;
+  const bool is_in_traceback = text.empty() || text.starts_with(' ') || contains(text, "Traceback (") ||
+                               contains(text, "Error") || contains(text, "xception");
+  if (!is_in_traceback) logger_.reset();
+  if (logger_ && !speaker.is_one_process()) speaker = *logger_;
   const bool is_reason = std::exchange(awaits_reason_, false);
 
   if (contains(text, "terminated with exception: ")) {

@@ -16,6 +16,7 @@ class Continuations {
  private:
   std::unordered_map<std::size_t, int> ranks_by_error_;
   std::optional<Speaker> latest_;
+  std::optional<Speaker> logger_;  ///< Of a traceback whose first line alone is tagged.
   std::uint64_t latest_line_ = 0;
   bool awaits_reason_ = false;
 };

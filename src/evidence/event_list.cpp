@@ -16,6 +16,12 @@ bool is_fatal(const Event& event) {
   return error != nullptr && error->weight == Error::Weight::fatal;
 }
 
+bool shows_a_moment(const Event& event) {
+  if (const Sighting* sighting = event.as<Sighting>()) return sighting->by == Sighting::By::ras;
+  return event.as<Sample>() != nullptr ||
+         (event.as<Error>() != nullptr && event.as<Error>()->weight >= Error::Weight::momentary);
+}
+
 }  // namespace
 
 Event EventList::event_of(const Record& record, decltype(Event::what) what) const {
@@ -45,7 +51,8 @@ bool EventList::is_repeat(const Event& event) {
 }
 
 void EventList::add(Event event) {
-  if (is_repeat(event)) return;
+  // Of a stack, it is the latest that counts.
+  if (event.as<Sample>() == nullptr && is_repeat(event)) return;
   if (events_.size() == kMostEvents) {
     throw BadInput(fmt::format("it tells of more than {} errors and exits; the rest was not read",
                                with_commas(kMostEvents)));
@@ -58,8 +65,10 @@ void EventList::add(Event event) {
 }
 
 void EventList::note_outlived(const Event& event) {
-  if (event.as<Error>()->exception.stack != 0 && (!last_outlived_ || last_outlived_->line < event.line))
-    last_outlived_ = event;
+  const Error* error = event.as<Error>();
+  const bool is_notable =
+      error == nullptr || error->exception.stack != 0 || error->weight == Error::Weight::momentary;
+  if (is_notable && (!last_outlived_ || last_outlived_->line < event.line)) last_outlived_ = event;
 }
 
 void EventList::add_error(Event event, bool follows_previous) {
@@ -75,6 +84,7 @@ void EventList::add_error(Event event, bool follows_previous) {
     earlier.resize(std::min(earlier.size(), kLongestChain));
     // Where it all began is the line to quote.
     previous.what = std::move(event.what);
+    previous.last_line = event.line;
   } else if (!is_fatal(previous) && !is_fatal(event)) {
     if (std::get<Error>(event.what).exception.type != before.type) note_outlived(previous);
     previous = std::move(event);
@@ -100,21 +110,31 @@ Exit* EventList::latest_crash(const Speaker& speaker) {
   return latest == latest_crashes_.end() ? nullptr : &std::get<Exit>(events_[latest->second].what);
 }
 
-std::vector<Event> EventList::finish(std::uint64_t last_line) {
+std::vector<Event> EventList::finish(std::uint64_t last_line, std::uint64_t last_progress) {
   // Fewer than read_log_lines gives after a keyword, so that a large log reads as a small one does.
   constexpr std::uint64_t kLinesToTheEnd = 8;
   constexpr std::uint64_t kLinesToAnExit = 100;
   std::ranges::stable_sort(events_, {}, &Event::line);
   std::vector<Event> kept;
   std::optional<std::uint64_t> next_failure;
+  std::uint64_t next_moment = last_line;
   for (auto event = events_.rbegin(); event != events_.rend(); ++event) {
     const Error* error = event->as<Error>();
+    const std::uint64_t end = std::max(event->line, event->last_line);
     if (is_fatal(*event) || event->as<Exit>() != nullptr) {
       next_failure = event->line;
+    } else if (shows_a_moment(*event)) {
+      const bool is_far_from_the_end =
+          std::min(next_moment, next_failure.value_or(last_line)) > end + kLinesToAnExit;
+      if (last_progress > end || is_far_from_the_end) {
+        note_outlived(*event);
+        continue;
+      }
+      next_moment = event->line;
     } else if (error != nullptr) {
       const std::uint64_t reach = error->weight == Error::Weight::waiting ? kLinesToTheEnd : kLinesToAnExit;
-      const bool led_to_failure = next_failure && *next_failure - event->line <= reach;
-      if (!led_to_failure && last_line - event->line > kLinesToTheEnd) {
+      const bool led_to_failure = next_failure && *next_failure <= end + reach;
+      if (!led_to_failure && last_line > end + kLinesToTheEnd) {
         note_outlived(*event);
         continue;
       }

@@ -20,6 +20,9 @@ class EventList {
   void add(Event event);
   void add(const Record& record, decltype(Event::what) what) { add(event_of(record, std::move(what))); }
 
+  /// As add, even if its line has given an event already.
+  void add_again(Event event) { events_.push_back(std::move(event)); }
+
   /// An error. One that `follows_previous` takes in the speaker's previous error.
   void add_error(Event event, bool follows_previous);
 
@@ -33,7 +36,8 @@ class EventList {
   Exit* latest_crash(const Speaker& speaker);
 
   /// Hands them over in order, without the errors that the job seems to have outlived.
-  std::vector<Event> finish(std::uint64_t last_line);
+  /// `last_progress` is the last line that shows it at work.
+  std::vector<Event> finish(std::uint64_t last_line, std::uint64_t last_progress);
   /// The last exception among those.
   const std::optional<Event>& last_outlived() const { return last_outlived_; }
 

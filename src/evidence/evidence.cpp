@@ -98,6 +98,7 @@ void add_attempt(const Logs& logs, const Attempt& attempt, bool is_last, Snapsho
       snapshot.job.world_size = std::max(snapshot.job.world_size, size->world);
   }
   AttemptReader reader(logs, attempt, builder);
+  add_samples(reader);
   add_fates(reader);
   add_calls(reader);
   add_absences(reader);

@@ -11,6 +11,11 @@ void LastLines::add(const LogLine& line) {
   text = line.text.substr(0, kLongestText);
 }
 
+std::optional<std::uint64_t> LastLines::ctrl_c() const {
+  const auto& [number, text] = ring_[(added_ + ring_.size() - 1) % ring_.size()];
+  return text.ends_with("^C") || text.starts_with("^C") ? std::optional(number) : std::nullopt;
+}
+
 std::optional<std::uint64_t> LastLines::ominous_line() const {
   // A bare "error" is too often a metric.
   static const Pattern kOminous =

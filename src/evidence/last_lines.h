@@ -15,6 +15,8 @@ class LastLines {
 
   /// The number of the first of them that speaks of an error or a death.
   std::optional<std::uint64_t> ominous_line() const;
+  /// The number of the very last, if a terminal echoed Ctrl-C there.
+  std::optional<std::uint64_t> ctrl_c() const;
 
  private:
   std::array<std::pair<std::uint64_t, std::string>, 5> ring_;

@@ -13,7 +13,7 @@ std::vector<LineFormat> make_table() {
   // Torch 1.9 and 1.10 print no number, and sizes came with 2.1. A field counts only with the comma after
   // it, as the line may be cut anywhere.
   const std::string work =
-      R"(WorkNCCL\((?:SeqNum=(\d+),~)?(?:OpType=(\w+),~)?(?:NumelIn=(\d+),~NumelOut=(\d+),~)?)"
+      R"(Work[NH]CCL\((?:SeqNum=(\d+),~)?(?:OpType=(\w+),~)?(?:NumelIn=(\d+),~NumelOut=(\d+),~)?)"
       R"((?:(?:\w+=\[[^\]]*\],~)?Timeout\(ms\)=(\d+)\))?)";
   // "[PG 0 Rank" in 2.3, "[PG 0 (default_pg) Rank" in 2.4, and "[PG ID 0 PG GUID 0(default_pg) Rank" since.
   const std::string group = R"(\[(?:PG~(?:ID~)?(\d+)(?:~PG~GUID~([\w:.-]+))?~(?:\(([^)]*)\))?)?~Rank~\d+\])";
@@ -26,11 +26,13 @@ std::vector<LineFormat> make_table() {
       // NCCL's watchdog.
       {timed_out_work, "WorkNCCL(", R"(operation~timeout:~)" + work},
       {timed_out_work, "WorkNCCL(", work + R"(~timed~out~in~blocking~wait)"},
+      {timed_out_work, "WorkHCCL(", R"(operation~timeout:~)" + work},
+      {timed_out_unnamed, "Work ran time out after", R"(Work~ran~time~out~after~\d+~milli)"},
       {failed_work, "last enqueued", group + R"(.*?at~(?:NCCL~)?work(?:~sequence~id)?:~(\d+))" + counters},
       {dump_signal, "dump signal", group + R"(.*?dump~signal.*?from~(?:rank~)" + rank + "|this)" + counters},
       {failed_work, "thread terminated with exception", group + R"(~Process~group~watchdog.*?SeqNum=(\d+),)"},
       {stack_of_work, "Stack trace of the failed collective:", "collective:"},
-      {frame_of_work, "-packages/", R"(^~#\d+ (\S+) from (.+):(\d+)$)", stack_of_work},
+      {frame_of_work, "-packages/", R"(^~#\d+ (.+) from (.+):(\d+)$)", stack_of_work},
 
       // nccl2, which names no call.
       {timed_out_unnamed, "Operation timed out after", R"(\[TC\]\S*~Operation~timed~out)"},
@@ -55,11 +57,29 @@ std::vector<LineFormat> make_table() {
       {fingerprint, "Detected mismatch between collectives",
        "Rank~" + rank +
            R"(~is~running~(?:inconsistent~)?collective:~CollectiveFingerPrint\((?:SequenceNumber=(\d+),?~)?)"
-           R"(OpType=([A-Z_]+)(?:,~TensorShape=\[([\d,\s]*)\],~TensorDtypes=(\w+))?)"},
+           R"(OpType=([A-Z_]+)(?:,~TensorShape=\[([\d,\s]*)\],~TensorDtypes=\[?(\w+))?)"},
       {checked_operation, "accelerate.utils.operations.", R"(Operation:.*operations\.(\w+))"},
       {checked_shape, "- Process ", "- Process " + rank + R"(:~([\[({].*))"},
 
+      // NCCL's RAS.
+      {ras_report, "Job summary", "^~Job summary$"},
+      {ras_size, "per process", R"(^~\d+\s+\d+\s+\d+\s+\d+\s+(\d{1,6})$)", ras_report},
+      {ras_item, ") MISMATCH", R"(#\d+-\d+ \((\w{1,32})\) MISMATCH)"},
+      {ras_counts, "Communicator ranks have different ",
+       R"(Communicator ranks have different (\w{1,32}) operation counts)"},
+      {ras_ranks_at, " ranks have launched up to", R"((\d{1,6}) ranks have launched up to operation (\d+))"},
+      {ras_ranks_at, " ranks have not launched any", R"((\d{1,6}) ranks have not launched any)"},
+      {ras_rank_at, " has launched up to", "Rank " + rank + R"( has launched up to operation (\d+))"},
+      {ras_rank_at, " has not launched any", "Rank " + rank + " has not launched any"},
+      {ras_member, " managed by process ", "Rank " + rank + " -- GPU"},
+      // torchfrtrace.
+      {unjoined_call, "Not all ranks joining collective", R"(collective[,:] (?:sequence number: )?(\d+))"},
+      {other_finding, "ollective sequence number: ", "ollective sequence number"},
+      {field_of_finding, "missing ranks: ", R"(^(group info|collective|missing ranks|expected ranks): (.+))",
+       unjoined_call},
+      {frame_of_finding, "collective stack trace:", R"(^~(\S+) at (\S+):(\d+)$)", unjoined_call},
       // Errors outside tracebacks.
+      {nccl_warning, "NCCL WARN ", "NCCL WARN"},
       {waiting_to_form, "Waiting in store based barrier", R"(world_size=)" + rank},
       {last_nccl_error, "Last error:", "Last error:$"},
       {error_was_fatal, "HYDRA_FULL_ERROR=1 for a complete", "HYDRA"},

@@ -27,6 +27,18 @@ enum class Meaning : std::uint8_t {
   fingerprint,        ///< rank, number, op, shape, dtype
   checked_operation,  ///< Accelerate's function
   checked_shape,      ///< rank, shapes
+  ras_report,         ///< none; its lines follow
+  ras_size,           ///< the job's GPUs
+  ras_item,           ///< the communicator's hash
+  ras_counts,         ///< op
+  ras_ranks_at,       ///< how many ranks, their count
+  ras_rank_at,        ///< rank, its count
+  ras_member,         ///< rank; it has the count above
+  unjoined_call,      ///< number; torchfrtrace's fields follow
+  other_finding,      ///< none
+  field_of_finding,   ///< key, value
+  frame_of_finding,   ///< function, file, line
+  nccl_warning,       ///< none
   waiting_to_form,    ///< world size
   last_nccl_error,    ///< none; the next line has it
   nccls_reason,       ///< the reason for the latest error

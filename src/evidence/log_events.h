@@ -22,8 +22,11 @@ struct Error {
     fatal,
     perhaps_caught,  ///< Scripts also log the errors that they survive.
     waiting,         ///< A job that starts slowly, or recovers, prints it too and then goes on.
+    momentary,       ///< It counts unless progress follows.
+    last_resort,     ///< The same, and only if nothing else tells what went wrong.
   };
   Weight weight = Weight::fatal;
+  bool is_relayed = false;  ///< Another rank printed it, and said whose it is.
 };
 
 /// A call that NCCL's watchdog gave up on.
@@ -59,13 +62,17 @@ struct Sighting {
     monitored_barrier,
     communicator_setup,
     fingerprints,
-    accelerate
+    accelerate,
+    ras,
+    torchfrtrace
   };
   By by = By::desync_report;
   Ranks ranks;              ///< Numbered within the group.
   std::uint64_t calls = 0;  ///< That they had made. Without numbers, 1 if they made the call and 0 if not.
   bool is_numbered = false;
   std::optional<Signature> pending;  ///< Their last call, if it had not completed.
+  std::string group;                 ///< c10d's name. If it is given, `ranks` are global.
+  StackId stack = 0;
 };
 
 /// A process ended, by its launcher's account or its own.
@@ -107,6 +114,11 @@ struct Size {
   int workers = 0;  ///< On each host.
 };
 
+/// Where a live process was, by py-spy or faulthandler's timer.
+struct Sample {
+  StackId stack = 0;
+};
+
 /// The report that the guard printed into the log.
 struct Printed {
   std::shared_ptr<const Finding> report;
@@ -114,7 +126,7 @@ struct Printed {
 
 struct Event {
   std::variant<Error, Timeout, GroupStatus, Alarm, Sighting, Exit, Stopped, OutOfMemory, Finished, Start,
-               Size, Printed>
+               Size, Printed, Sample>
       what;
   Speaker speaker;  ///< For an Exit, the process that ended.
   /// What the message calls its writer. In a subgroup, that is not the global rank.
@@ -123,6 +135,7 @@ struct Event {
   std::uint64_t line = 0;
   std::optional<Duration> time;
   std::string text;
+  std::uint64_t last_line = 0;  ///< If it is told over many lines.
 
   template <typename What>
   const What* as() const {

@@ -8,6 +8,9 @@
 #include "evidence/exit_lines.h"
 #include "evidence/last_lines.h"
 #include "evidence/printed_reports.h"
+#include "evidence/prose.h"
+#include "evidence/stack_lines.h"
+#include "evidence/tool_lines.h"
 #include "evidence/tracebacks.h"
 #include "model/symptoms.h"
 
@@ -22,6 +25,7 @@ const std::vector<std::string_view>& keywords() {
   static const std::vector<std::string_view> kAll = [] {
     std::vector<std::string_view> all(Tracebacks::keywords().begin(), Tracebacks::keywords().end());
     all.insert(all.end(), PrintedReports::keywords().begin(), PrintedReports::keywords().end());
+    all.insert(all.end(), StackLines::keywords().begin(), StackLines::keywords().end());
     for (const LineFormat& format : line_formats()) all.push_back(format.keyword);
     for (const Symptom& symptom : symptoms()) all.push_back(symptom.text);
     return all;
@@ -37,6 +41,23 @@ bool is_launchers_own(const Exception& exception, const Stack& stack) {
          (!stack.empty() && stack.back().file.ends_with("/multiprocessing/spawn.py") &&
           stack.back().function == "join") ||
          (type == "CalledProcessError" && !stack.empty() && stack.back().file.ends_with("/launch.py"));
+}
+
+// A step with its number, a loss, a rate, or a good end. NCCL says goodbye only to a job that finished.
+bool shows_progress(std::string_view line) {
+  static const Pattern kProgress =
+      R"((?i)(?:^|[\]|:,{'"] ?)(?:global[ _])?(?:step|iter|iteration|epoch)\W{0,3}\d|\bloss\W{1,4}\d|\d ?(?:it/s|s/it)\b|)"
+      R"(throughput[^:]{0,12}: (?:[1-9]|0\.[1-9])|startup complete|training (?:finished|complete)|)"
+      R"(NCCL INFO .*(?:Init|Destroy) COMPLETE)";
+  return kProgress.find(line.substr(0, kLongestText)).has_value();
+}
+
+// NCCL warns of what it then does without, and of the connections that close as a job ends.
+bool is_harmless_warning(std::string_view text) {
+  static const Pattern kHarmless =
+      R"(ibv_(?:open_device|get_device_list|query_\w+)|libibverbs|libmlx|[Pp]lugin|No device found|Could not (?:find|open)|)"
+      R"(NET/OFI|Got (?:non-fatal )?async event|\[(?:Proxy )?Service|Connection closed by|retrying|deprecated|[Ii]gnoring)";
+  return kHarmless.find(text).has_value();
 }
 
 int status_told_by(const Exception& launchers) {
@@ -55,6 +76,8 @@ class LogReader {
         call_lines_(events_, stacks),
         exit_lines_(events_, stacks),
         printed_reports_(events_),
+        stack_lines_(events_, stacks),
+        tool_lines_(events_, stacks),
         of_file_(speaker_of_file(name)) {
     logs.files.push_back({.name = name});
   }
@@ -62,9 +85,12 @@ class LogReader {
   void take(const LogLine& line) {
     last_line_ = line.number;
     if (!line.text.empty()) last_lines_.add(line);
+    prose_.add(line);
+    stack_lines_.look_for_heading(line);
+    if (!prose_.is_after_log() && shows_progress(line.text)) last_progress_ = line.number;
     const auto is_in_line = [&](std::string_view keyword) { return contains(line.text, keyword); };
     if (line.number > expects_until_ && !tracebacks_.is_open_at(line.number) && !printed_reports_.is_open() &&
-        std::ranges::none_of(keywords(), is_in_line)) {
+        !stack_lines_.is_open_at(line.number) && std::ranges::none_of(keywords(), is_in_line)) {
       return;
     }
     for (Record& record : records_of(line, of_file_)) {
@@ -75,7 +101,11 @@ class LogReader {
 
   void finish() && {
     printed_reports_.close();
-    std::vector<Event>& events = logs_.files.back().events = events_.finish(last_line_);
+    stack_lines_.finish();
+    tool_lines_.finish();
+    if (last_warning_) events_.add_again(std::move(*last_warning_));
+    std::vector<Event>& events = logs_.files.back().events = events_.finish(last_line_, last_progress_);
+    prose_.drop_mentions(events);
     logs_.files.back().outlived = events_.last_outlived();
     logs_.files.back().ominous_line = last_lines_.ominous_line();
     if (std::ranges::any_of(events, &Event::tells_of_trouble)) return;
@@ -83,6 +113,8 @@ class LogReader {
       events.push_back(std::move(*cut_traceback_));
     } else if (std::optional<Event> dump = dump_starts_.unexplained()) {
       events.push_back(std::move(*dump));
+    } else if (const auto line = last_lines_.ctrl_c()) {
+      events.push_back(events_.event_of({.text = "^C", .line = *line}, Error{{"KeyboardInterrupt"}}));
     }
   }
 
@@ -104,10 +136,14 @@ class LogReader {
   CallLines call_lines_;
   ExitLines exit_lines_;
   PrintedReports printed_reports_;
+  StackLines stack_lines_;
+  ToolLines tool_lines_;
+  Prose prose_;
   Continuations continuations_;
   DumpStarts dump_starts_;
   Speaker of_file_;
   std::uint64_t last_line_ = 0;
+  std::uint64_t last_progress_ = 0;
   LastLines last_lines_;
 
   // What earlier lines have begun.
@@ -115,10 +151,11 @@ class LogReader {
   std::map<Meaning, std::uint64_t> last_seen_;
   std::optional<Speaker> last_error_of_;
   std::optional<Event> cut_traceback_;
+  std::optional<Event> last_warning_;
 };
 
 void LogReader::take(const Record& record) {
-  if (printed_reports_.take(record)) return;
+  if (printed_reports_.take(record) || stack_lines_.take(record)) return;
   Tracebacks::Outcome outcome = tracebacks_.take(record);
   if (outcome.ends) cut_traceback_.reset();
   if (outcome.ends && !outcome.error) last_lines_ = {};
@@ -142,6 +179,12 @@ void LogReader::take(const Record& record) {
       apply(record, format.meaning, *found);
     }
   }
+  if (outcome.error && outcome.relayed_rank) {
+    Event raised =
+        events_.event_of(record, Error{std::move(outcome.error->exception), Error::Weight::fatal, true});
+    raised.speaker = {.rank = outcome.relayed_rank};
+    return events_.add_error(std::move(raised), false);
+  }
   if (outcome.error) return take_exception(record, std::move(*outcome.error), outcome.follows_previous);
 
   const Symptom* symptom = symptom_in(record.text);
@@ -150,7 +193,14 @@ void LogReader::take(const Record& record) {
                            !was_just_seen(Meaning::waiting_to_form, record.line) &&
                            (!record.is_mere_warning || symptom->kind == ErrorKind::interruption ||
                             symptom->kind == ErrorKind::timeout || symptom->kind == ErrorKind::library_check);
+  if (was_just_seen(Meaning::ras_counts, record.line)) return;
   if (message || is_alarming) take_message(record, message.value_or(record.text));
+  // The same line may be a known symptom too, and that is dropped if a few lines follow.
+  if (was_just_seen(Meaning::nccl_warning, record.line) && !is_harmless_warning(record.text)) {
+    Event warned = events_.event_of(record, Error{});
+    warned.what = Error{{.message = warned.text}, Error::Weight::last_resort};
+    last_warning_ = std::move(warned);
+  }
 }
 
 void LogReader::take_exception(const Record& record, Error error, bool follows_previous) {
@@ -200,6 +250,8 @@ void LogReader::take_message(const Record& record, std::string_view message) {
       kind != ErrorKind::library_check)
     error.weight = Error::Weight::waiting;
   if (was_just_seen(Meaning::may_recover, record.line)) error.weight = Error::Weight::waiting;
+  if (const Symptom* symptom = symptom_in(message); symptom != nullptr && symptom->may_pass)
+    error.weight = Error::Weight::momentary;
   Event told = events_.event_of(record, std::move(error));
   if (was_just_seen(Meaning::async_error, record.line)) dump_starts_.backdate(told);
   events_.add_error(std::move(told), false);
@@ -243,6 +295,7 @@ void LogReader::apply(const Record& record, Meaning meaning, const Captures& fou
       return;
     default:
       call_lines_.take(record, meaning, found);
+      tool_lines_.take(record, meaning, found);
       exit_lines_.take(record, meaning, found);
   }
 }

@@ -48,6 +48,18 @@ const std::vector<Prefix>& prefixes() {
          set_time(r, c, 2);
          r.logger_id = c[7];
        }},
+      // SGLang. Only with tensor parallelism alone is TP's number the rank.
+      {R"(^\[(?:\d{4}-(\d\d)-(\d\d) )" + kClock + R"((?:\.\d+)? )?(((?:[DP]P\d+ )*)TP)" + kRank +
+           R"((?: EP\d+)?( PP\d+)?)\] ?)",
+       [](Record& r, const Captures& c) {
+         if (!c[1].empty()) set_time(r, c, 1);
+         if (c[7].empty() && c[9].empty()) {
+           r.speaker.rank = c.number(8);
+         } else {
+           r.speaker.member = c[6];
+         }
+         r.tags_first_line_only = true;
+       }},
       // Timestamps, with a container runtime's stream or a logger's level.
       {R"(^\[?\d{4}[-/](\d\d)[-/](\d\d)[T _])" + kClock +
            R"((?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]?(?: std(?:out|err) [FP])?(?: \[?(INFO|WARNING|DEBUG)\]?)?[ \t]?)",
@@ -85,6 +97,12 @@ const std::vector<Prefix>& prefixes() {
        [](Record& r, const Captures& c) {
          set_level(r, c[1]);
          set_time(r, c, 2);
+       }},
+      // vLLM's workers, with tensor parallelism alone.
+      {R"(^\s?\((?:Vllm)?Worker_TP)" + kRank + R"((?:_EP\d+)? pid=(\d+)\) ?)",
+       [](Record& r, const Captures& c) {
+         r.speaker.rank = c.number(1);
+         r.speaker.pid = c.number(2);
        }},
       // Ray and vLLM.
       {R"(^\s?\([\w.<>]*(?:[\[ ]rank=)" + kRank + R"(\]?)? ?pid=(\d+)(?:, ip=([\w.:]+))?\) ?)",

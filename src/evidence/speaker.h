@@ -33,11 +33,12 @@ struct Record {
   Speaker speaker;
   std::string_view text;  ///< After the prefixes.
   std::uint64_t line = 0;
-  std::optional<Duration> time;  ///< From the start of the year, which most logs leave out.
-  bool is_mere_warning = false;  ///< By the level in its prefix.
-  bool is_uncaught = false;      ///< It has the tag that torch gives to an uncaught exception's lines.
-  std::string_view logger_id;    ///< torchrun's process or thread.
-  std::string_view group;        ///< c10d's name for the group of which nccl2 speaks.
+  std::optional<Duration> time;       ///< From the start of the year, which most logs leave out.
+  bool is_mere_warning = false;       ///< By the level in its prefix.
+  bool is_uncaught = false;           ///< It has the tag that torch gives to an uncaught exception's lines.
+  bool tags_first_line_only = false;  ///< The rest of its message has no prefix.
+  std::string_view logger_id;         ///< torchrun's process or thread.
+  std::string_view group;             ///< c10d's name for the group of which nccl2 speaks.
 };
 
 /// What a path says of all lines in the file: torchrun's `attempt_0/3/stderr.log`, or `rank3.log`.

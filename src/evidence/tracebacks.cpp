@@ -93,7 +93,7 @@ Tracebacks::Outcome Tracebacks::close(Open& open, const Record& record, std::str
       record.is_uncaught || reaches_the_top(open.stack) || (!is_whole && !open.stack.empty());
   if (may_be_mixed && open.headers > 1) cut_at_fork(open.stack);
 
-  Outcome outcome{.ends = true, .follows_previous = open.is_chained};
+  Outcome outcome{.ends = true, .follows_previous = open.is_chained, .relayed_rank = open.relayed_rank};
   if (!open.is_harmless && !record.is_mere_warning && !is_in_clean_up(open.stack)) {
     outcome.error = {
         {std::string(type), std::string(message.substr(0, kLongestText)), stacks_.intern(open.stack)},
@@ -128,11 +128,21 @@ Tracebacks::Outcome Tracebacks::take(const Record& record) {
   }
   if (contains(text, kHeader)) {
     if (record.speaker.is_one_process() || open.headers == 0) open.stack.clear();
+    static const Pattern kRelayed = R"(\(RANK (\d{1,6})\)$)";
+    if (const auto relayed = kRelayed.find(text)) {
+      open.relayed_rank = relayed->number(1);
+      // It begins inside the library. The user's frames are in the exception around it.
+      std::ranges::copy_if(open.previous, std::back_inserter(open.stack),
+                           [](const Frame& frame) { return library_of(frame.file).empty(); });
+    }
     ++open.headers;
     taken();
     return {.is_taken = true, .begins = !open.is_harmless && !record.is_mere_warning};
   }
   auto frame = contains(text, "File") ? kFrame.find(text) : std::nullopt;
+  // A message may quote a frame.
+  static const Pattern kMessage = R"(^(?:\w+\.)*\w*(?:Error|Exception): )";
+  if (frame && kMessage.find(text)) frame.reset();
   if (!frame && open.headers > 0) frame = kBoxedFrame.find(text);
   if (frame) {
     open.indent = static_cast<std::size_t>((*frame)[0].data() - text.data());

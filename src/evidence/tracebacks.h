@@ -24,7 +24,8 @@ class Tracebacks {
     bool begins = false;    ///< It is the header of one that may be fatal.
     bool ends = false;      ///< It is the last line of one; of a harmless one if there is no `error`.
     std::optional<Error> error;
-    bool follows_previous = false;  ///< It was raised while handling this speaker's previous error.
+    bool follows_previous = false;    ///< It was raised while handling this speaker's previous error.
+    std::optional<int> relayed_rank;  ///< Whose it is, if it is quoted in a CheckpointException.
   };
   Outcome take(const Record& record);
 
@@ -36,6 +37,7 @@ class Tracebacks {
     int headers = 0;
     bool is_harmless = false;
     bool is_chained = false;
+    std::optional<int> relayed_rank;
     std::optional<Frame> awaits_source;
     /// For a copy of the last one, mixed in by another process.
     Stack previous;

@@ -17,6 +17,7 @@ constexpr auto kSymptoms = std::to_array<Symptom>({
     {"uncorrectable NVLink error", hardware},
     {"fallen off the bus", hardware},
     {"GPU is lost", hardware},
+    {"reason :GPU Hang", hardware},
     {"DUE TO NODE FAILURE", hardware},
     {"Node failure on", hardware},
 
@@ -42,6 +43,8 @@ constexpr auto kSymptoms = std::to_array<Symptom>({
     {": error: argument -", own},
     {": error: ambiguous option: ", own},
     {": error: one of the arguments ", own},
+    {"can't open file '", own, "': [Errno "},
+    {": No module named ", own, "bin/python"},
 
     {"ddress already in use", setup},
     {"EADDRINUSE", setup},
@@ -57,6 +60,8 @@ constexpr auto kSymptoms = std::to_array<Symptom>({
     {"Timed out initializing process group", setup},
     {"The client socket has timed out after", setup},
 
+    // With a capital, it is NCCL's handshake and no tensor.
+    {"Message truncated : received", setup},
     {"has inconsistent 0 params", garbage},
     {"has inconsistent -", garbage},
     {"value cannot be converted to type int without overflow", garbage},
@@ -74,6 +79,13 @@ constexpr auto kSymptoms = std::to_array<Symptom>({
     {"collective mismatch error", library_check},
     {"essage truncated : receiv", library_check},
     {"order differs across ranks", library_check},
+    {"Mismatched collective detected", library_check},
+    // torchfrtrace.
+    {"Input/output mismatch in the collective", library_check},
+    {"Error type: COLLECTIVE_TYPE_MISMATCH", library_check},
+    {"Error type: COLLECTIVE_DTYPE_MISMATCH", library_check},
+    {"Error type: SIZE_OR_SYNTAX_MISMATCH", library_check},
+    {"Error type: COLLECTIVE_STATE_MISMATCH", timeout},
 
     {"collective operation timeout", timeout},
     {"timed out in blocking wait", timeout},
@@ -95,6 +107,17 @@ constexpr auto kSymptoms = std::to_array<Symptom>({
     {"ms for send operation to complete", timeout},
     {"wait timeout after", timeout},
     {"Socket Timeout", timeout},
+    // Other backends, inference servers and NCCL's RAS.
+    {"Work ran time out after", timeout},
+    {"Getting socket times out", timeout},
+    {"DeepEP error: timeout", timeout},
+    {"DeepEP error: CPU recv timeout", timeout},
+    {"DeepEP timeout check failed", timeout},
+    {"RPC call to ", timeout, " timed out"},
+    {"atchdog timeout (self.watchdog_timeout", timeout, "", true},
+    {"No available shared memory broadcast block found", timeout, "", true},
+    {"Missing communicator data from", timeout, "", true},
+    {"Communicator ranks have different ", timeout, "operation counts", true},
 
     {"peer GPU memory over nvlink", network},
     {"Got completion from peer", network},
@@ -118,6 +141,7 @@ constexpr auto kSymptoms = std::to_array<Symptom>({
     {"Read error [", peer_left},
     {"failed : Broken pipe", peer_left},
     {"Did the remote server shutdown or crash", peer_left},
+    {" considered dead", peer_left, "job process"},
 
     {"gloo/transport/", echo},
     {"Gloo connectFullMesh failed", echo},

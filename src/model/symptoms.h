@@ -30,6 +30,7 @@ struct Symptom {
   std::string_view text;
   ErrorKind kind;
   std::string_view along_with;  ///< The message must hold this too, where other programs also print `text`.
+  bool may_pass = false;        ///< It shows a moment, and decides nothing if the job then makes progress.
 };
 
 /// The first that a message holds decides.

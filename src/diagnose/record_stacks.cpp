@@ -1,0 +1,84 @@
+// Finds what the stacks of a hung job's processes show.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "diagnose/record.h"
+#include "diagnose/sides.h"
+
+namespace lockstep::diagnosis {
+namespace {
+
+// On NCCL a call returns at once, and the rank waits for it at a later line such as these.
+bool may_wait_for_device(const Job& job, const Side& side) {
+  const Stack& stack = job.stack(side.stack);
+  const SourceContext* source = job.source(stack.back());
+  const auto is_synchronizing = [&](std::string_view words) { return contains(source->text, words); };
+  constexpr auto kWords =
+      std::to_array<std::string_view>({".item(", ".cpu(", ".tolist(", ".wait(", ".to(", ".cuda("});
+  return std::ranges::any_of(stack,
+                             [](const Frame& frame) {
+                               return contains(frame.function, "synchronize") ||
+                                      frame.function == "backward" ||
+                                      contains(frame.file, "/torch/distributed/") ||
+                                      contains(frame.file, "/torch/nn/");
+                             }) ||
+         (source != nullptr && std::ranges::any_of(kWords, is_synchronizing));
+}
+
+std::string say_where(const Job& job, const Side& side) {
+  const std::string place = job.place(side.stack);
+  const std::string what = side.call != nullptr ? std::string(name_of(side.call->signature.op))
+                                                : job.stack(side.stack).back().function + "()";
+  return fmt::format("in {}{}", what, place.empty() ? "" : " at " + place);
+}
+
+}  // namespace
+
+std::optional<Fault> find_hang_in_stacks(const Job& job) {
+  std::map<std::string, Side> by_place;
+  std::size_t sampled = 0, in_calls = 0;
+  for (const Rank& rank : job.ranks()) {
+    if (rank.threads.empty()) continue;
+    const bool is_in_call = !rank.calls.empty() && rank.calls.back().stack == rank.threads[0].stack;
+    // The backend's own account of a wait says more than a stack does.
+    if (!rank.calls.empty() && job.stream(rank.calls.back().stream).numbering == Stream::Numbering::known)
+      return std::nullopt;
+    Side side{
+        .speaker = &rank, .call = is_in_call ? &rank.calls.back() : nullptr, .stack = rank.threads[0].stack};
+    side.action = say_where(job, side);
+    by_place.try_emplace(side.action, side).first->second.ranks.push_back(rank.rank);
+    ++sampled;
+    in_calls += is_in_call ? 1 : 0;
+  }
+  if (sampled == 0) return std::nullopt;
+  Fault fault{.verdict = Verdict::stalled};
+  std::vector<Side>& sides = fault.sides;
+  for (auto& entry : by_place) sides.push_back(std::move(entry.second));
+  std::ranges::stable_sort(
+      sides, {}, [](const Side& side) { return std::pair(side.call != nullptr, side.ranks.size()); });
+
+  const auto is_in_collective = [](const Side& side) {
+    return side.call != nullptr && !is_point_to_point(side.call->signature.op);
+  };
+  if (sides.size() == 2 && std::ranges::all_of(sides, is_in_collective)) {
+    fault.verdict = Verdict::suspected_desync;
+    sides[0].culprit = sides[0].ranks.size() == 1 && sides[1].ranks.size() > 1;
+  } else if (2 * in_calls > sampled) {
+    for (Side& side : sides) side.culprit = side.call == nullptr && !may_wait_for_device(job, side);
+  }
+  std::ranges::stable_partition(sides, &Side::culprit);
+  const auto tell = [](const Side& side) {
+    return fmt::format("{} {} {}", name_ranks(side.ranks), by_number(side.ranks, "was", "were"), side.action);
+  };
+  fault.summary = sides.size() == 1 ? tell(sides[0]) + ", and the log shows no progress after that"
+                                    : tell(sides[0]) + ", while " + tell(sides.back());
+  fault.notes.emplace_back(
+      "a stack shows one moment. On NCCL a call returns at once, so a rank may be held at a later line than "
+      "its stuck call");
+  return fault;
+}
+
+}  // namespace lockstep::diagnosis
