@@ -188,6 +188,11 @@ void check_page_path(const std::string& path, const std::vector<InputFile>& file
 
 }  // namespace
 
+void print_report(const Finding& finding, bool as_json) {
+  const std::string text = as_json ? render_json(finding) : render_text(finding, colour_for(STDOUT_FILENO));
+  if (!os::write_all(STDOUT_FILENO, text) && errno != EPIPE) os::fail("cannot write the report");
+}
+
 int explain(const ExplainRequest& request) {
   std::set_new_handler(give_up_for_lack_of_memory);
   const std::vector<InputFile> files = list_input_files(paths_to_read(request));
@@ -205,9 +210,7 @@ int explain(const ExplainRequest& request) {
   own_up_to_problems(std::move(reading.problems), finding);
   if (request.redact) finding = redacted(std::move(finding), os::variable("HOME"));
   if (!request.html.empty()) os::write_file(request.html, render_html(finding), os::IfPresent::replace);
-  const std::string text =
-      request.json ? render_json(finding) : render_text(finding, colour_for(STDOUT_FILENO));
-  if (!os::write_all(STDOUT_FILENO, text) && errno != EPIPE) os::fail("cannot write the report");
+  print_report(finding, request.json);
   return 0;
 }
 

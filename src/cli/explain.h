@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "model/finding.h"
+
 namespace lockstep::cli {
 
 inline constexpr int kExitCannotExplain = 2;
@@ -17,5 +19,8 @@ struct ExplainRequest {
 /// `lockstep explain`. Returns 0 whatever the verdict, and kExitCannotExplain if no input could be read.
 /// Throws for any other failure, and if no failure shows in an input that was read only in part.
 int explain(const ExplainRequest& request);
+
+/// To standard output.
+void print_report(const Finding& finding, bool as_json);
 
 }  // namespace lockstep::cli

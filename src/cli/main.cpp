@@ -4,6 +4,7 @@
 
 #include "cli/command.h"
 #include "cli/explain.h"
+#include "cli/inspect.h"
 #include "cli/python.h"
 #include "cli/run.h"
 #include "cli/status.h"
@@ -64,6 +65,15 @@ const CLI::App& add_explain(CLI::App& app, cli::ExplainRequest& request) {
   return explain;
 }
 
+const CLI::App& add_inspect(CLI::App& app, cli::InspectRequest& request) {
+  CLI::App& inspect =
+      *app.add_subcommand("inspect", "Say why a running job hangs, if it was started unguarded");
+  inspect.add_option("PID", request.pids, "The job's launcher, or its ranks")->required()->type_name("");
+  inspect.add_flag("--json", request.json, "Print the report as one JSON object");
+  inspect.footer("Sends no signal. Exits 0 whatever the verdict, and 2 if it could read too little for one.");
+  return inspect;
+}
+
 int dispatch(Words words) {
   CLI::App app("Names the rank, the line and the fix when a distributed PyTorch job goes out of step.",
                "lockstep");
@@ -83,6 +93,8 @@ int dispatch(Words words) {
   status.add_flag("--json", request.json, "One JSON object, on one line, each time");
   cli::ExplainRequest explain_request;
   const CLI::App& explain = add_explain(app, explain_request);
+  cli::InspectRequest inspect_request;
+  const CLI::App& inspect = add_inspect(app, inspect_request);
   const CLI::App& doctor =
       *app.add_subcommand("doctor", "Check this environment, and build the tap ahead of time");
 
@@ -94,11 +106,15 @@ int dispatch(Words words) {
     return app.exit(success);
   } catch (const CLI::ParseError& error) {
     throw std::runtime_error(std::string(error.what()) + "; see `lockstep " +
-                             (explain.parsed() ? "explain " : "") + "--help`");
+                             (explain.parsed()   ? "explain "
+                              : inspect.parsed() ? "inspect "
+                                                 : "") +
+                             "--help`");
   }
 
   if (doctor.parsed()) cli::become_doctor();
   if (explain.parsed()) return cli::explain(explain_request);
+  if (inspect.parsed()) return cli::inspect(inspect_request);
   if (status.parsed()) return cli::status(request);
   if (!run.parsed()) {
     os::write_all(STDERR_FILENO, app.help());
@@ -121,7 +137,7 @@ int main(int count, char** arguments) {
     return error.status;
   } catch (const std::exception& error) {
     cli::say(std::string("error: ") + error.what());
-    const bool explains = count > 1 && std::string_view(arguments[1]) == "explain";
+    const bool explains = count > 1 && is_among<std::string_view>(arguments[1], {"explain", "inspect"});
     return explains ? cli::kExitCannotExplain : cli::kExitOwnFailure;
   }
 }

@@ -73,7 +73,7 @@ std::optional<Fault> find_hang_in_stacks(const Job& job) {
   const auto tell = [](const Side& side) {
     return fmt::format("{} {} {}", name_ranks(side.ranks), by_number(side.ranks, "was", "were"), side.action);
   };
-  fault.summary = sides.size() == 1 ? tell(sides[0]) + ", and the log shows no progress after that"
+  fault.summary = sides.size() == 1 ? tell(sides[0]) + ", and nothing shows progress after that"
                                     : tell(sides[0]) + ", while " + tell(sides.back());
   fault.notes.emplace_back(
       "a stack shows one moment. On NCCL a call returns at once, so a rank may be held at a later line than "

@@ -45,6 +45,24 @@ std::vector<const DumpStatus*> untied_statuses(const RankStatuses& rank, const s
   return statuses;
 }
 
+bool has_open_calls(const Rank& rank) {
+  return std::ranges::count(rank.calls, CallState::failed, &Call::state) > 0;
+}
+
+// For a rank with no open call, which would list this one had it made it. In another stage the group may have
+// another id, and before its first call it has no status.
+bool stops_short(const RankStatuses& rank, const std::set<std::int64_t>& peers_ids, std::uint64_t call) {
+  if (call == 1) {
+    const auto is_in_use = [](const DumpStatus* status) { return status->enqueued > 0; };
+    return !rank.by_id->empty() && std::ranges::none_of(untied_statuses(rank, peers_ids), is_in_use);
+  }
+  std::set<std::int64_t> ids;
+  for (const auto& [id, status] : *rank.by_id) {
+    if (status.enqueued == call - 1) ids.insert(id);
+  }
+  return !untied_statuses(rank, ids).empty();
+}
+
 // Ranks that abort their communicators seem to complete every call, even one that a member never made. Such a
 // rank's sends and receives met nobody.
 void distrust_aborted(const std::vector<Stream>& streams, StatusesByRank& ranks, StreamId stream,
@@ -106,10 +124,16 @@ std::vector<Call*> calls_gone_past(Rank& rank, StreamId stream, std::uint64_t co
 // With no entry to tie it to the group, a status is believed only if it stops where another member's record
 // does.
 void recall_counts(const std::vector<Stream>& streams, StatusesByRank& ranks) {
+  std::set<int> idle;
+  for (const auto& [number, known] : ranks) {
+    if (!has_open_calls(*known.rank)) idle.insert(number);
+  }
   for (const auto& [stream, open] : open_calls(streams, ranks)) {
     std::set<std::uint64_t> expected;
+    std::uint64_t first_open = UINT64_MAX;
     for (const auto& [number, first] : open.first_by_rank) {
       expected.insert(first - 1);
+      first_open = std::min(first_open, first);
       expected.insert(ranks.at(number).rank->progress[stream].calls);
     }
     for (const int member : streams[stream].members) {
@@ -119,6 +143,8 @@ void recall_counts(const std::vector<Stream>& streams, StatusesByRank& ranks) {
         if (status->enqueued > 0 && expected.contains(status->enqueued))
           known->second.rank->progress.try_emplace(stream, Progress{.calls = status->enqueued});
       }
+      if (idle.contains(member) && stops_short(known->second, open.ids, first_open))
+        known->second.rank->progress.try_emplace(stream, Progress{.calls = first_open - 1});
     }
     distrust_aborted(streams, ranks, stream, open);
   }
@@ -127,7 +153,7 @@ void recall_counts(const std::vector<Stream>& streams, StatusesByRank& ranks) {
 void mark_stale_calls(const std::vector<Stream>& streams, const StatusesByRank& ranks) {
   std::set<int> waiting;
   for (const auto& [number, known] : ranks) {
-    if (std::ranges::count(known.rank->calls, CallState::failed, &Call::state) > 0) waiting.insert(number);
+    if (has_open_calls(*known.rank)) waiting.insert(number);
   }
   for (const auto& [stream, open] : open_calls(streams, ranks)) {
     // A rank that has aborted its communicators seems to have completed everything, so it is no witness.

@@ -85,7 +85,11 @@ void ToolLines::add_counts() {
   for (auto& [key, counts] : counts_) {
     const auto before = counts_before_.find(key);
     const bool is_repeated = before != counts_before_.end();
-    if (counts.by_count.size() < 2 || (is_repeated && before->second.by_count != counts.by_count)) continue;
+    if (counts.by_count.size() < 2) continue;
+    // Launches do not wait, so the others' counts may grow for a while.
+    if (is_repeated && !before->second.by_count.empty() &&
+        before->second.by_count.begin()->first != counts.by_count.begin()->first)
+      continue;
     std::int64_t size = 0;
     for (const auto& entry : counts.by_count) size += entry.second.first;
     const auto& [lagging, behind] = counts.by_count.begin()->second;

@@ -74,3 +74,19 @@ def test_a_victims_dump_that_is_cut_off_changes_nothing(tmp_path):
     (tmp_path / "rank_4").write_text(json.dumps(job.dump(4))[:500])
     report = explain(tmp_path)
     assert report["culprits"] == [9] and "rank_4 could not be read" in words_of(report)
+
+
+def test_a_rank_that_never_made_a_groups_first_call(tmp_path):
+    job = Job(2, 1, 2)
+    job.run({3: [call.op for call in job.calls[3]].index("all_reduce")}, random.Random(0))
+    job.write(tmp_path)
+    assert explain(tmp_path)["culprits"] == [3]
+
+
+def test_a_rank_that_knows_its_groups_by_other_ids(tmp_path):
+    job = stopped_before(Job(2, 2, 3), "all_to_all", 9)
+    job.write(tmp_path)
+    dump = job.dump(9)
+    dump["pg_status"] = {str(int(id) + 7): status for id, status in dump["pg_status"].items()}
+    (tmp_path / "rank_9").write_text(json.dumps(dump))
+    assert "in all_to_all (call 10) for rank 9" in explain(tmp_path)["summary"]

@@ -149,6 +149,7 @@ ROWS = {
     ),
     # Findings.
     "RAS: twice the same": Row(ras(*one_rank_at(48)) * 2, "missing", [2], says="all_gather"),
+    "RAS: only the others move": Row(ras(*one_rank_at(48)) + ras(*one_rank_at(48, 60)), "missing", [2]),
     "RAS: once": Row(ras(*one_rank_at(48)), "stalled", [], says="rank 2 behind"),
     "RAS: the listed rank is ahead": Row(ras(*one_rank_at(51)) * 2, "stalled", []),
     "RAS: a subgroup": Row(ras(*one_rank_at(48), gpus=8) * 2, "stalled", []),
