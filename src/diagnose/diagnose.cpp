@@ -41,8 +41,11 @@ Finding diagnose_dead_job(const Snapshot& snapshot) {
   const Job job(snapshot);
   std::optional<Fault> fault = detect_on_record(job);
   if (!fault) return write_up_no_failure(job);
+  // Without its history, a rank that is known to have stopped would seem to have taken another branch.
+  const bool has_stopped = fault->verdict == Verdict::missing && fault->sides.back().culprit &&
+                           fault->sides.back().speaker->calls.empty();
   if (fault->verdict == Verdict::suspected_desync ||
-      (is_out_of_step(fault->verdict) && fault->verdict != Verdict::stalled))
+      (is_out_of_step(fault->verdict) && fault->verdict != Verdict::stalled && !has_stopped))
     trace_origin(job, *fault);
   return write_up(job, std::move(*fault));
 }
