@@ -67,13 +67,14 @@ RecordGraph::RecordGraph(const Job& job) : job_(job) {
 void RecordGraph::find_absent(StreamId stream) {
   for (const int member : job_.stream(stream).members) find_absent(stream, member);
   // One that is absent from a call is absent from those after it, as far as its numbers can be trusted.
-  std::optional<int> awaited;
+  const int* awaited = nullptr;
   for (auto call = waiters_.lower_bound({stream, 0}); call != waiters_.end() && call->first.first == stream;
        ++call) {
-    if (awaited && !has_not_come(job_.arrival(*awaited, stream, call->first.second))) awaited.reset();
+    if (awaited != nullptr && !has_not_come(job_.arrival(*awaited, stream, call->first.second)))
+      awaited = nullptr;
     if (const auto absent = absent_.find(call->first); absent != absent_.end())
-      awaited = absent->second.front();
-    if (awaited) awaited_[call->first] = *awaited;
+      awaited = absent->second.data();
+    if (awaited != nullptr) awaited_[call->first] = *awaited;
   }
 }
 

@@ -30,6 +30,7 @@ bool may_wait_for_device(const Job& job, const Side& side) {
 
 std::string say_where(const Job& job, const Side& side) {
   const std::string place = job.place(side.stack);
+  if (side.call == nullptr && place == place_of(job.stack(side.stack).back())) return "at " + place;
   const std::string what = side.call != nullptr ? std::string(name_of(side.call->signature.op))
                                                 : job.stack(side.stack).back().function + "()";
   return fmt::format("in {}{}", what, place.empty() ? "" : " at " + place);

@@ -90,6 +90,10 @@ Fault LastWaits::missing_from(CallName name, const Ranks& absent) const {
       gone.action += ", which was made here";
     }
   }
+  if (absent.size() == 1 && !first.threads.empty()) {
+    gone.stack = first.threads[0].stack;
+    gone.action = "never made this call, and was here";
+  }
   fault.summary = fmt::format("{} waited in {} for {}, which {}", name_ranks(waiting.ranks),
                               name_recorded_call(job_, *waiting.call), name_ranks(absent),
                               have_finished ? "had finished" : "never got there");
@@ -101,7 +105,7 @@ Fault LastWaits::missing_from(CallName name, const Ranks& absent) const {
     waiting.action = fmt::format("made it; rank {} timed out at call {}, {}", waiting.speaker->rank,
                                  with_commas(static_cast<std::int64_t>(sequence)), waiting.action);
   }
-  if (!first.calls.empty() && first.fate.kind == Fate::Kind::running) {
+  if (!first.calls.empty() && first.threads.empty() && first.fate.kind == Fate::Kind::running) {
     fault.notes.push_back(fmt::format("nothing here shows whether {} had finished, had failed or {} stuck",
                                       name_ranks(absent), by_number(absent, "was", "were")));
   }

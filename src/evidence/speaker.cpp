@@ -99,7 +99,7 @@ const std::vector<Prefix>& prefixes() {
          set_time(r, c, 2);
        }},
       // vLLM's workers, with tensor parallelism alone.
-      {R"(^\s?\((?:Vllm)?Worker_TP)" + kRank + R"((?:_EP\d+)? pid=(\d+)\) ?)",
+      {R"(^\s?\((?:Vllm)?Worker[_ ]TP)" + kRank + R"((?:_EP\d+)? pid=(\d+)\) ?)",
        [](Record& r, const Captures& c) {
          r.speaker.rank = c.number(1);
          r.speaker.pid = c.number(2);

@@ -1,6 +1,7 @@
 """In a job with many groups, most waits are effects. `explain` follows them to the ranks that wait for nobody."""
 
 import json
+import os
 import random
 
 import pytest
@@ -90,3 +91,18 @@ def test_a_rank_that_knows_its_groups_by_other_ids(tmp_path):
     dump["pg_status"] = {str(int(id) + 7): status for id, status in dump["pg_status"].items()}
     (tmp_path / "rank_9").write_text(json.dumps(dump))
     assert "in all_to_all (call 10) for rank 9" in explain(tmp_path)["summary"]
+
+
+def test_a_rank_that_stopped_is_shown_by_its_stack_and_not_by_its_peers_branch(tmp_path):
+    script = tmp_path / "train.py"
+    script.write_text("if dist.get_rank() > 3:\n    dist.all_gather(x)\nload()\n")
+    os.utime(script, (0, 0))
+    job = stopped_before(Job(2, 2, 2), "_all_gather_base", 4)
+    job.write(tmp_path)
+    dump = job.dump(5)
+    dump["entries"][0]["frames"] = [{"name": "<module>", "filename": str(script), "line": 2}]
+    (tmp_path / "rank_5").write_text(json.dumps(dump))
+    (tmp_path / "rank4.txt").write_text(f'Thread 7 (idle): "MainThread"\n    <module> ({script}:3)\n')
+    report = explain(tmp_path)
+    assert (report["culprits"], report["cause"]) == ([4], "one-rank-is-busy-for-too-long")
+    assert report["locations"][0]["line"] == 3

@@ -196,6 +196,7 @@ ROWS = {
         [],
         says="A GPU hung",
     ),
+    "vLLM's older tag": Row(prefixed("(VllmWorker TP5 pid=7) ", traceback("KeyError: 3")), "error", [], says="rank 5 raised"),
     "SGLang's watchdog": Row(
         sglang("TP1", "Scheduler watchdog timeout (self.watchdog_timeout=9, self.soft=False)\n"),
         "stalled",
