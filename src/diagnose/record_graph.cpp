@@ -38,8 +38,8 @@ bool has_not_come(Arrival arrival) {
 std::string name_kind_of_group(const Stream& group, std::size_t count) {
   if (group.label.empty()) return "";
   if (count == 1) return fmt::format(" on group \"{}\"", group.label);
-  return group.label == group.name ? fmt::format(" on {} groups", count)
-                                   : fmt::format(" on {} groups \"{}\"", count, group.label);
+  const std::string groups = counted(static_cast<std::int64_t>(count), "group");
+  return group.label == group.name ? " on " + groups : fmt::format(" on {} \"{}\"", groups, group.label);
 }
 
 }  // namespace

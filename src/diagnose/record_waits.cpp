@@ -66,7 +66,9 @@ Fault LastWaits::missing_from(CallName name, const Ranks& absent) const {
   Fault fault{.verdict = Verdict::missing, .stream = stream, .sequence = sequence};
   Side waiting = side_waiting_in(name);
   for (const int member : job_.stream(stream).members) {
-    if (job_.arrival(member, stream, sequence) == Arrival::made) waiting.ranks.push_back(member);
+    const bool waited_elsewhere = graph_.calls().contains(member) && call_of(member).stream != stream;
+    if (!waited_elsewhere && job_.arrival(member, stream, sequence) == Arrival::made)
+      waiting.ranks.push_back(member);
   }
   waiting.ranks = sorted(std::move(waiting.ranks));
 

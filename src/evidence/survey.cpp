@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 
 #include "evidence/ascii.h"
@@ -14,13 +15,13 @@ using Lanes = signed char __attribute__((vector_size(16)));
 
 struct OminousWord {
   std::string_view text;
-  std::size_t pair;  ///< Where it has one of the pairs of bytes that has_ominous_pair looks for.
+  std::size_t mark;  ///< Where in it ominous_places finds it.
 };
 
 // A bare "error" is too often a metric.
-constexpr OminousWord kOminousWords[] = {{"ERROR", 1},  {"Error: ", 4}, {"error: ", 4},  {"Exception: ", 8},
+constexpr OminousWord kOminousWords[] = {{"ERROR", 1},  {"Error: ", 3}, {"error: ", 3},  {"Exception: ", 7},
                                          {"FATAL", 0},  {"FAILED", 0},  {"CRITICAL", 1}, {"Fatal", 0},
-                                         {"Failed", 0}, {"Killed", 0},  {"Aborted", 0}};
+                                         {"Failed", 0}, {"Killed", 0}};
 
 Lanes lanes_at(const char* bytes) {
   Lanes lanes;
@@ -28,22 +29,20 @@ Lanes lanes_at(const char* bytes) {
   return lanes;
 }
 
-/// Marks those of 16 places at which such a word may be. It reads one byte more.
-Lanes has_ominous_pair(const char* bytes) {
+/// Marks those of 16 places at which such a word may be, by two of its bytes. It reads two bytes more.
+Lanes ominous_places(const char* bytes) {
   const Lanes one = lanes_at(bytes);
   const Lanes next = lanes_at(bytes + 1);
-  const Lanes small = next | 0x20;
-  return ((one == 'F') & (small == 'a')) | ((one == 'R') & ((next == 'R') | (next == 'I'))) |
-         (((one == 'r') | (one == 'n')) & (next == ':')) | ((one == 'K') & (next == 'i')) |
-         ((one == 'A') & (next == 'b'));
+  return ((one == 'F') & ((next | 0x20) == 'a')) | ((one == 'R') & ((next == 'R') | (next == 'I'))) |
+         ((one == 'o') & (lanes_at(bytes + 2) == ':')) | ((one == 'K') & (next == 'i'));
 }
 
 bool is_in_ominous_word(std::string_view text, std::size_t at) {
   return std::ranges::any_of(kOminousWords, [&](const OminousWord& word) {
-    if (text[at] != word.text[word.pair] || at < word.pair ||
-        !text.substr(at - word.pair).starts_with(word.text))
+    if (text[at] != word.text[word.mark] || at < word.mark ||
+        !text.substr(at - word.mark).starts_with(word.text))
       return false;
-    const std::size_t end = at - word.pair + word.text.size();
+    const std::size_t end = at - word.mark + word.text.size();
     if (end == text.size()) return true;
     // "error: 0.02" is a metric, and ERROR_HANDLING a setting.
     return word.text.ends_with(' ') ? word.text != "error: " || !ascii::is_digit(text[end])
@@ -53,13 +52,18 @@ bool is_in_ominous_word(std::string_view text, std::size_t at) {
 
 /// A place in the first such word from `from` on, or the end of `text`.
 std::size_t find_ominous_word(std::string_view text, std::size_t from) {
-  for (; from + sizeof(Lanes) < text.size(); from += sizeof(Lanes)) {
-    const Lanes marks = has_ominous_pair(&text[from]);
-    std::array<std::uint64_t, 2> halves{};
-    std::memcpy(halves.data(), &marks, sizeof(Lanes));
+  constexpr std::size_t kBlock = 4 * sizeof(Lanes);
+  for (; from + kBlock + 2 <= text.size(); from += kBlock) {
+    const char* const block = &text[from];
+    const std::array marks = {ominous_places(block), ominous_places(block + sizeof(Lanes)),
+                              ominous_places(block + 2 * sizeof(Lanes)),
+                              ominous_places(block + 3 * sizeof(Lanes))};
+    const auto halves =
+        std::bit_cast<std::array<std::uint64_t, 2>>(marks[0] | marks[1] | marks[2] | marks[3]);
     if ((halves[0] | halves[1]) == 0) continue;
-    for (std::size_t lane = 0; lane < sizeof(Lanes); ++lane) {
-      if (marks[lane] != 0 && is_in_ominous_word(text, from + lane)) return from + lane;
+    const auto by_byte = std::bit_cast<std::array<char, kBlock>>(marks);
+    for (std::size_t at = 0; at < kBlock; ++at) {
+      if (by_byte[at] != 0 && is_in_ominous_word(text, from + at)) return from + at;
     }
   }
   while (from < text.size() && !is_in_ominous_word(text, from)) ++from;

@@ -106,3 +106,10 @@ def test_a_rank_that_stopped_is_shown_by_its_stack_and_not_by_its_peers_branch(t
     report = explain(tmp_path)
     assert (report["culprits"], report["cause"]) == ([4], "one-rank-is-busy-for-too-long")
     assert report["locations"][0]["line"] == 3
+
+
+def test_a_rank_that_had_only_enqueued_a_call_is_not_said_to_have_waited_in_it(tmp_path):
+    job = stopped_before(Job(2, 2, 2), "_all_gather_base", 4)
+    job.made[5] = job.done[5] + 5
+    job.write(tmp_path)
+    assert explain(tmp_path)["summary"].startswith("ranks 6 and 7 waited in all_to_all")
