@@ -261,6 +261,10 @@ Finding write_up_no_failure(const Job& job) {
     if (const Ranks unseen = unseen_ranks(job); !unseen.empty())
       finding.notes.push_back(
           fmt::format("there is no dump from {}; a rank that is killed leaves none", name_ranks(unseen)));
+  } else if (std::ranges::all_of(job.ranks(), &Rank::forgot_streams)) {
+    finding.summary = "these dumps hold only unfinished calls, and there are none";
+    if (std::ssize(job.ranks()) < job.snapshot().job.world_size)
+      finding.notes.emplace_back("some ranks have no dump; a rank that is killed leaves none");
   } else {
     finding.summary = "these dumps hold no calls, so they show nothing";
     finding.advice.emplace_back(

@@ -110,14 +110,14 @@ Exit* EventList::latest_crash(const Speaker& speaker) {
   return latest == latest_crashes_.end() ? nullptr : &std::get<Exit>(events_[latest->second].what);
 }
 
-std::vector<Event> EventList::finish(std::uint64_t last_line, std::uint64_t last_progress) {
+std::vector<Event> EventList::finish(std::uint64_t last_line, const Aftermath& aftermath) {
   // Fewer than read_log_lines gives after a keyword, so that a large log reads as a small one does.
   constexpr std::uint64_t kLinesToTheEnd = 8;
   constexpr std::uint64_t kLinesToAnExit = 100;
   std::ranges::stable_sort(events_, {}, &Event::line);
   std::vector<Event> kept;
   std::optional<std::uint64_t> next_failure;
-  std::uint64_t next_moment = last_line;
+  std::uint64_t next_moment = aftermath.last_line();
   for (auto event = events_.rbegin(); event != events_.rend(); ++event) {
     const Error* error = event->as<Error>();
     const std::uint64_t end = std::max(event->line, event->last_line);
@@ -126,7 +126,7 @@ std::vector<Event> EventList::finish(std::uint64_t last_line, std::uint64_t last
     } else if (shows_a_moment(*event)) {
       const bool is_far_from_the_end =
           std::min(next_moment, next_failure.value_or(last_line)) > end + kLinesToAnExit;
-      if (last_progress > end || is_far_from_the_end) {
+      if (aftermath.last_progress() > end || is_far_from_the_end) {
         note_outlived(*event);
         continue;
       }

@@ -4,6 +4,7 @@
 #include <map>
 #include <unordered_set>
 
+#include "evidence/aftermath.h"
 #include "evidence/log_events.h"
 
 namespace lockstep::evidence {
@@ -36,8 +37,7 @@ class EventList {
   Exit* latest_crash(const Speaker& speaker);
 
   /// Hands them over in order, without the errors that the job seems to have outlived.
-  /// `last_progress` is the last line that shows it at work.
-  std::vector<Event> finish(std::uint64_t last_line, std::uint64_t last_progress);
+  std::vector<Event> finish(std::uint64_t last_line, const Aftermath& aftermath);
   /// The last exception among those.
   const std::optional<Event>& last_outlived() const { return last_outlived_; }
 

@@ -69,9 +69,9 @@ void note_ominous_lines(const Logs& logs, std::vector<std::string>& caveats) {
 }
 
 std::optional<Finding> printed_report_in(const Logs& logs, const Attempt& attempt) {
-  const auto found =
-      std::ranges::find_if(attempt, [](const Event* event) { return event->as<Printed>() != nullptr; });
-  if (found == attempt.end()) return std::nullopt;
+  const auto found = std::find_if(attempt.rbegin(), attempt.rend(),
+                                  [](const Event* event) { return event->as<Printed>() != nullptr; });
+  if (found == attempt.rend()) return std::nullopt;
   const Event& headline = **found;
   Finding report = *headline.as<Printed>()->report;
   report.evidence = {{logs.files[headline.file].name, headline.line, headline.text}};

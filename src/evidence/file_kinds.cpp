@@ -63,7 +63,7 @@ bool is_gzip(std::string_view head) {
 }
 
 bool is_pickle(std::string_view head) {
-  return head.size() >= 2 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5;
+  return head.starts_with('\x80') && (head.size() == 1 || (head[1] >= 2 && head[1] <= 5));
 }
 
 std::optional<std::string_view> archive_name(std::string_view head) {

@@ -125,7 +125,7 @@ void LineRestorer::hand_on_rows() {
   for (std::span<Row> rest = rows_; !rest.empty();) {
     const auto fence = std::ranges::find_if(rest, is_fence, &Row::text);
     hand_on({rest.begin(), fence});
-    if (fence != rest.end()) is_fenced_ = !is_fenced_;
+    if (fence != rest.end()) ++fences_;
     rest = {fence + (fence != rest.end()), rest.end()};
   }
   rows_.clear();
@@ -143,8 +143,7 @@ void LineRestorer::hand_on(std::span<Row> rows) {
     Row& head = rows[at];
     for (; gaps[at]; ++at) head.text.append(*gaps[at], ' ').append(rows[at + 1].text);
     if (indent > 0) head.text.insert(0, indent, ' ');
-    take_(
-        {.text = ascii::without_trailing_blanks(head.text), .number = head.number, .is_fenced = is_fenced_});
+    take_({.text = ascii::without_trailing_blanks(head.text), .number = head.number, .fences = fences_});
   }
 }
 

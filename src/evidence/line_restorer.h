@@ -34,7 +34,7 @@ class LineRestorer {
   std::function<void(const LogLine&)> take_;
   std::vector<Row> rows_;
   std::size_t held_bytes_ = 0;
-  bool is_fenced_ = false;
+  std::uint64_t fences_ = 0;
   std::string unfinished_escape_;
   /// The output in a container's entries, until one ends its line.
   std::string entry_;

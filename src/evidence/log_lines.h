@@ -16,7 +16,7 @@ struct LogLine {
   /// indents are still there. It may be broken UTF-8, and lasts only for the call.
   std::string_view text;
   std::uint64_t number = 0;  ///< From 1, of the file's line on which it begins.
-  bool is_fenced = false;    ///< It lies in one of Markdown's blocks of code.
+  std::uint64_t fences = 0;  ///< Before it. If they are odd, it lies in one of Markdown's blocks of code.
 };
 
 /// Shortest keyword that read_log_lines can search for.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "evidence/aftermath.h"
 #include "evidence/call_lines.h"
 #include "evidence/continuations.h"
 #include "evidence/dump_starts.h"
@@ -43,15 +44,6 @@ bool is_launchers_own(const Exception& exception, const Stack& stack) {
          (type == "CalledProcessError" && !stack.empty() && stack.back().file.ends_with("/launch.py"));
 }
 
-// A step with its number, a loss, a rate, or a good end. NCCL says goodbye only to a job that finished.
-bool shows_progress(std::string_view line) {
-  static const Pattern kProgress =
-      R"((?i)(?:^|[\]|:,{'"] ?)(?:global[ _])?(?:step|iter|iteration|epoch)\W{0,3}\d|\bloss\W{1,4}\d|\d ?(?:it/s|s/it)\b|)"
-      R"(throughput[^:]{0,12}: (?:[1-9]|0\.[1-9])|startup complete|training (?:finished|complete)|)"
-      R"(NCCL INFO .*(?:Init|Destroy) COMPLETE)";
-  return kProgress.find(line.substr(0, kLongestText)).has_value();
-}
-
 // NCCL warns of what it then does without, and of the connections that close as a job ends.
 bool is_harmless_warning(std::string_view text) {
   static const Pattern kHarmless =
@@ -87,7 +79,7 @@ class LogReader {
     if (!line.text.empty()) last_lines_.add(line);
     prose_.add(line);
     stack_lines_.look_for_heading(line);
-    if (!prose_.is_after_log() && shows_progress(line.text)) last_progress_ = line.number;
+    aftermath_.add(line);
     const auto is_in_line = [&](std::string_view keyword) { return contains(line.text, keyword); };
     if (line.number > expects_until_ && !tracebacks_.is_open_at(line.number) && !printed_reports_.is_open() &&
         !stack_lines_.is_open_at(line.number) && std::ranges::none_of(keywords(), is_in_line)) {
@@ -104,7 +96,7 @@ class LogReader {
     stack_lines_.finish();
     tool_lines_.finish();
     if (last_warning_) events_.add_again(std::move(*last_warning_));
-    std::vector<Event>& events = logs_.files.back().events = events_.finish(last_line_, last_progress_);
+    std::vector<Event>& events = logs_.files.back().events = events_.finish(last_line_, aftermath_);
     prose_.drop_mentions(events);
     logs_.files.back().outlived = events_.last_outlived();
     logs_.files.back().ominous_line = last_lines_.ominous_line();
@@ -143,7 +135,7 @@ class LogReader {
   DumpStarts dump_starts_;
   Speaker of_file_;
   std::uint64_t last_line_ = 0;
-  std::uint64_t last_progress_ = 0;
+  Aftermath aftermath_;
   LastLines last_lines_;
 
   // What earlier lines have begun.
@@ -155,7 +147,8 @@ class LogReader {
 };
 
 void LogReader::take(const Record& record) {
-  if (printed_reports_.take(record) || stack_lines_.take(record)) return;
+  if (printed_reports_.take(record)) return;
+  if (stack_lines_.take(record)) return aftermath_.mark_moment();
   Tracebacks::Outcome outcome = tracebacks_.take(record);
   if (outcome.ends) cut_traceback_.reset();
   if (outcome.ends && !outcome.error) last_lines_ = {};
@@ -193,13 +186,14 @@ void LogReader::take(const Record& record) {
                            !was_just_seen(Meaning::waiting_to_form, record.line) &&
                            (!record.is_mere_warning || symptom->kind == ErrorKind::interruption ||
                             symptom->kind == ErrorKind::timeout || symptom->kind == ErrorKind::library_check);
-  if (was_just_seen(Meaning::ras_counts, record.line)) return;
+  if (was_just_seen(Meaning::ras_counts, record.line)) return aftermath_.mark_moment();
   if (message || is_alarming) take_message(record, message.value_or(record.text));
   // The same line may be a known symptom too, and that is dropped if a few lines follow.
   if (was_just_seen(Meaning::nccl_warning, record.line) && !is_harmless_warning(record.text)) {
     Event warned = events_.event_of(record, Error{});
     warned.what = Error{{.message = warned.text}, Error::Weight::last_resort};
     last_warning_ = std::move(warned);
+    aftermath_.mark_moment();
   }
 }
 
@@ -250,8 +244,10 @@ void LogReader::take_message(const Record& record, std::string_view message) {
       kind != ErrorKind::library_check)
     error.weight = Error::Weight::waiting;
   if (was_just_seen(Meaning::may_recover, record.line)) error.weight = Error::Weight::waiting;
-  if (const Symptom* symptom = symptom_in(message); symptom != nullptr && symptom->may_pass)
+  if (const Symptom* symptom = symptom_in(message); symptom != nullptr && symptom->may_pass) {
     error.weight = Error::Weight::momentary;
+    aftermath_.mark_moment();
+  }
   Event told = events_.event_of(record, std::move(error));
   if (was_just_seen(Meaning::async_error, record.line)) dump_starts_.backdate(told);
   events_.add_error(std::move(told), false);

@@ -21,10 +21,11 @@ bool quotes_its_symptom(std::string_view text) {
 }  // namespace
 
 void Prose::add(const LogLine& line) {
-  const bool is_break = line.is_fenced || line.text.empty() || line.number > kLongestBugReport;
+  const bool is_fenced = line.fences % 2 == 1;
+  const bool is_break = is_fenced || line.text.empty() || line.number > kLongestBugReport;
   if (is_break || follows_break_) is_in_paragraph_ = !is_break && !begins_record(line.text);
   follows_break_ = is_break;
-  if (line.is_fenced && line.number <= kLongestBugReport) fenced_.insert(line.number);
+  if (is_fenced && line.number <= kLongestBugReport) fenced_.insert(line.number);
   if (is_in_paragraph_) in_paragraphs_.insert(line.number);
 }
 

@@ -17,9 +17,6 @@ class Prose {
   /// Drops the bare messages that only a sentence mentions, if the log itself tells of trouble.
   void drop_mentions(std::vector<Event>& events) const;
 
-  /// Whether the latest line is in a paragraph that follows a block of code.
-  bool is_after_log() const { return is_in_paragraph_ && !fenced_.empty(); }
-
  private:
   std::set<std::uint64_t> fenced_, in_paragraphs_;
   bool is_in_paragraph_ = false;

@@ -30,7 +30,7 @@ Lanes lanes_at(const char* bytes) {
 }
 
 /// Marks those of 16 places at which such a word may be, by two of its bytes. It reads two bytes more.
-Lanes ominous_places(const char* bytes) {
+inline Lanes ominous_places(const char* bytes) {
   const Lanes one = lanes_at(bytes);
   const Lanes next = lanes_at(bytes + 1);
   return ((one == 'F') & ((next | 0x20) == 'a')) | ((one == 'R') & ((next == 'R') | (next == 'I'))) |

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import pickle
 import re
 import resource
 import subprocess
@@ -12,7 +13,7 @@ import pytest
 
 from harness import LOCKSTEP
 from harness.explained import explain, words_of
-from harness.logs import in_call, prefixed, status, steps, timeout, traceback, GLOO_TIMEOUT
+from harness.logs import GLOO_TIMEOUT, in_call, prefixed, status, steps, timeout, traceback
 
 DAY = 86_400
 
@@ -181,3 +182,12 @@ def test_the_report_that_the_guard_printed_is_read_back(prefix):
 def test_an_answer_of_explain_is_not_taken_for_the_guards():
     answer = run("-", input=traceback("ValueError: old", 0)).stdout
     assert "KeyError" in explain(log=answer.splitlines()[0] + "\n" + traceback("KeyError: 1", 0))["summary"]
+
+
+@pytest.mark.parametrize(
+    "saved", [lambda dump: json.dumps(dump).encode(), lambda dump: pickle.dumps(dump, 2)]
+)
+def test_no_start_of_a_dump_is_healthy(saved, tmp_path):
+    whole = saved({"version": "2.10", "entries": []})
+    for size in range(len(whole)):
+        assert run(write(tmp_path / "rank_0", whole[:size])).returncode == 2, size

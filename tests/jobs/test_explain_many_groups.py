@@ -113,3 +113,11 @@ def test_a_rank_that_had_only_enqueued_a_call_is_not_said_to_have_waited_in_it(t
     job.made[5] = job.done[5] + 5
     job.write(tmp_path)
     assert explain(tmp_path)["summary"].startswith("ranks 6 and 7 waited in all_to_all")
+
+
+def test_dumps_with_nothing_unfinished(tmp_path):
+    job = Job(2, 1, 2)
+    job.run({}, random.Random(0))
+    job.write(tmp_path)
+    report = explain(tmp_path)
+    assert report["verdict"] == "healthy" and "only unfinished calls" in report["summary"]

@@ -141,6 +141,9 @@ ROWS = {
     "py-spy: prose is no progress": Row(
         "```\n" + spied(0, *IN_REDUCE) + "```\nAs I said, step 40 never ends.\n", "stalled", []
     ),
+    "py-spy: nor is another block": Row(
+        f"```\n{spied(0, *IN_REDUCE)}```\n```\n{steps(200)}```\n", "stalled", []
+    ),
     "a timer": Row(steps(3) + TIMERS, "stalled", [1], says="data.py:7"),
     "a timer that ends the ranks": Row(TIMERS + torchrun_ends({0: 1, 1: 1, 2: 1}), "stalled", [1]),
     "a timer that the job outlives": Row(TIMERS + steps(2), "healthy", [], says="gone on after this"),
@@ -196,7 +199,9 @@ ROWS = {
         [],
         says="A GPU hung",
     ),
-    "vLLM's older tag": Row(prefixed("(VllmWorker TP5 pid=7) ", traceback("KeyError: 3")), "error", [], says="rank 5 raised"),
+    "vLLM's older tag": Row(
+        prefixed("(VllmWorker TP5 pid=7) ", traceback("KeyError: 3")), "error", [], says="rank 5 raised"
+    ),
     "SGLang's watchdog": Row(
         sglang("TP1", "Scheduler watchdog timeout (self.watchdog_timeout=9, self.soft=False)\n"),
         "stalled",
