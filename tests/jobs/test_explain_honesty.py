@@ -1,4 +1,4 @@
-"""`explain` claims no more than it read: of its input, of a range of ranks, or of which run a file is from."""
+"""`explain` claims no more than it read: of its input, of a range of ranks, or of a file's run."""
 
 import gzip
 import json

@@ -1,4 +1,4 @@
-"""In a job with many groups, most waits are effects. `explain` follows them to the ranks that wait for nobody."""
+"""With many groups, most waits are effects. `explain` follows them to the ranks that wait for nobody."""
 
 import json
 import os

@@ -10,7 +10,10 @@ C10D = "torch/distributed/distributed_c10d.py"
 
 def py_spy(pid, *frames, command="python run.py", others=""):
     lines = "".join(f"    {frame}\n" for frame in [*frames, "<module> (run.py:90)"])
-    return f'Process {pid}: {command}\nPython v3.11.7 (/env/bin/python)\n\nThread {pid} (idle): "MainThread"\n{lines}{others}\n'
+    return (
+        f"Process {pid}: {command}\nPython v3.11.7 (/env/bin/python)\n\nThread "
+        f'{pid} (idle): "MainThread"\n{lines}{others}\n'
+    )
 
 
 def spied(rank, *frames):
@@ -33,7 +36,8 @@ def ras(*lines, gpus=4):
     )
     return (
         "Job summary\n===========\n\n  Nodes  Processes         GPUs  Processes     GPUs\n"
-        f"(total)   per node  per process    (total)  (total)\n      1 {gpus:10} {1:12} {gpus:10} {gpus:8}\n\n"
+        f"(total)   per node  per process    (total)  (total)\n      1 {gpus:10} "
+        f"{1:12} {gpus:10} {gpus:8}\n\n"
         "Warnings\n========\n\n" + (f"#0-0 (9f3c) MISMATCH\n{item}\n" if lines else "")
     )
 
@@ -47,7 +51,8 @@ def one_rank_at(count, others=50):
 
 def unjoined(number, group, missing, expected):
     return (
-        f"Not all ranks joining collective, sequence number: {number}\ninternal record id: 4\ngroup info: {group}:tp\n"
+        f"Not all ranks joining collective, sequence number: {number}\ninternal "
+        f"record id: 4\ngroup info: {group}:tp\n"
         f"collective: nccl:broadcast\nmissing ranks: {missing}\ninput sizes: [[4]]\noutput sizes: [[4]]\n"
         f"world size: 3\nexpected ranks: {expected}\ncollective state: scheduled\ncollective stack trace: \n"
         f" broadcast at {TORCH}/distributed/distributed_c10d.py:9\nshare at /srv/job/train.py:31\n"
@@ -63,16 +68,24 @@ def sglang(tag, text):
 
 
 def checkpoint_error(rank, failed):
-    inner = f'Traceback (most recent call last): (RANK {failed})\n  File "{TORCH}/distributed/checkpoint/a.py", line 9, in write\n    f.write(x)\nPermissionError: /ckpt'
+    inner = (
+        f'Traceback (most recent call last): (RANK {failed})\n  File "{TORCH}/distributed/checkpoint/a.py", '
+        "line 9, in write\n    f.write(x)\nPermissionError: /ckpt"
+    )
     return traceback(f"CheckpointException: CheckpointException ranks:dict_keys([{failed}])\n{inner}", rank)
 
 
 def new_fingerprints(rank, peer):
     def of(one):
-        return f"CollectiveFingerPrint(SequenceNumber=3, OpType=BROADCAST, TensorShape=[{6 if one == 1 else 4}], TensorDtypes=[Long], Te)"
+        return (
+            "CollectiveFingerPrint(SequenceNumber=3, OpType=BROADCAST, "
+            f"TensorShape=[{6 if one == 1 else 4}], TensorDtypes=[Long], Te)"
+        )
 
     return traceback(
-        f"RuntimeError: Detected mismatch between collectives on ranks. Rank {rank} is running collective: {of(rank)}, but Rank {peer} is running collective: {of(peer)}.",
+        "RuntimeError: Detected mismatch between collectives on ranks. Rank "
+        f"{rank} is running collective: {of(rank)}, but Rank {peer} is running "
+        f"collective: {of(peer)}.",
         rank,
     )
 
@@ -85,11 +98,19 @@ TIMED_IN_CALL = (
     ("/srv/job/train.py", 40, "main"),
 )
 TIMERS = timer(0, *TIMED_IN_CALL) + timer(1, ("/srv/job/data.py", 7, "fetch")) + timer(2, *TIMED_IN_CALL)
-NO_BLOCK = "(EngineCore_0 pid=5) INFO 12-06 09:30:00 [shm.py:4] No available shared memory broadcast block found in 60 seconds.\n"
+NO_BLOCK = (
+    "(EngineCore_0 pid=5) INFO 12-06 09:30:00 [shm.py:4] No available "
+    "shared memory broadcast block found in 60 seconds.\n"
+)
 SERVING = "(APIServer pid=4) INFO 12-06 09:31:00 [log.py:1] Avg generation throughput: {} tokens/s\n"
 CUDA_FAILURE = nccl_warns("transport/p2p.cc:3 NCCL WARN Cuda failure 999 'unknown error'")
 PORT = traceback("torch.distributed.DistNetworkError: name: EADDRINUSE")
-REACHED = "RuntimeError: Rank {} successfully reached monitoredBarrier, but received errors while waiting for send/recv from rank 0.\n Original exception: \n[gloo/transport/tcp/a.cc:1] Timed out waiting 9ms for send operation to complete"
+REACHED = (
+    "RuntimeError: Rank {} successfully reached monitoredBarrier, but "
+    "received errors while waiting for send/recv from rank 0.\n Original "
+    "exception: \n[gloo/transport/tcp/a.cc:1] Timed out waiting 9ms "
+    "for send operation to complete"
+)
 RNG = [("/env/site-packages/accelerate/utils/random.py", "synchronize_rng_state")]
 
 ROWS = {
@@ -265,7 +286,8 @@ ROWS = {
     ),
     "FSDP reads zeros": Row(
         traceback(
-            "RuntimeError: Forward order differs across ranks: rank 0 is all-gathering 2 parameters while rank 1 is all-gathering 0 parameters",
+            "RuntimeError: Forward order differs across ranks: rank 0 is all-gathering "
+            "2 parameters while rank 1 is all-gathering 0 parameters",
             0,
         ),
         "suspected_desync",

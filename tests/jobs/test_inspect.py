@@ -1,4 +1,4 @@
-"""`lockstep inspect` on jobs that run unguarded. py-spy is real; torch's dump pipe and ncclras are imitated."""
+"""`lockstep inspect` on unguarded jobs. py-spy is real; torch's dump pipe and ncclras are imitated."""
 
 import contextlib
 import json

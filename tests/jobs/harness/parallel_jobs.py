@@ -65,7 +65,7 @@ class Job:
         return self.calls[rank][self.done[rank]] if self.done[rank] < self.made[rank] else None
 
     def run(self, stops, rng):
-        """`stops` gives the number of calls after which a rank makes no more. Returns those that got there."""
+        """`stops` gives the number of calls after which a rank stops. Returns those that got there."""
         for rank, count in stops.items():
             self.made[rank] = count
         pending = list(range(self.size))
@@ -86,7 +86,7 @@ class Job:
         return sorted(rank for rank, count in stops.items() if self.done[rank] == count)
 
     def dump(self, rank, ring=0, lag=0):
-        """It holds the unfinished calls and `ring` before them. The rank missed the ends of its last `lag`."""
+        """The unfinished calls, and `ring` before them. The rank missed the ends of its last `lag`."""
         groups, done = self.groups[rank], self.done[rank] - lag
         ids = {group.name: index for index, group in enumerate(groups)}
         counts = [0] * len(groups)
