@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <new>
 
@@ -143,7 +144,7 @@ std::vector<Finding> attempts_of(Reading& reading) {
 void own_up_to_problems(std::vector<Problem> problems, Finding& finding) {
   std::erase_if(problems, [](const Problem& problem) { return problem.kind == Problem::Kind::empty; });
   if (problems.empty()) return;
-  std::ranges::stable_partition(problems, &Problem::may_hide_a_failure);
+  std::stable_partition(problems.begin(), problems.end(), std::mem_fn(&Problem::may_hide_a_failure));
   const Problem& first = problems.front();
   const std::string others =
       problems.size() == 1 ? ""

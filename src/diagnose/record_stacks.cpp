@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <map>
 
 #include "diagnose/record.h"
@@ -70,7 +71,7 @@ std::optional<Fault> find_hang_in_stacks(const Job& job) {
   } else if (2 * in_calls > sampled) {
     for (Side& side : sides) side.culprit = side.call == nullptr && !may_wait_for_device(job, side);
   }
-  std::ranges::stable_partition(sides, &Side::culprit);
+  std::stable_partition(sides.begin(), sides.end(), std::mem_fn(&Side::culprit));
   const auto tell = [](const Side& side) {
     return fmt::format("{} {} {}", name_ranks(side.ranks), by_number(side.ranks, "was", "were"), side.action);
   };
