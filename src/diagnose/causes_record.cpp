@@ -3,6 +3,8 @@
 
 #include "diagnose/causes.h"
 #include "diagnose/record.h"
+#include "diagnose/record_graph.h"
+#include "diagnose/sides.h"
 
 namespace lockstep::diagnosis {
 namespace {
@@ -16,6 +18,11 @@ bool is(const Clues& c, Verdict verdict) {
 Match raised_kind(const Clues& c, ErrorKind kind) {
   const Side& side = c.fault.sides[0];
   return Match(&side).when(side.exception != nullptr && kind_of(c.job, *side.exception) == kind);
+}
+
+bool is_sampled(const Side& side) {
+  return side.speaker != nullptr && !side.speaker->threads.empty() &&
+         side.stack == side.speaker->threads[0].stack;
 }
 
 bool lacks_lines(const Clues& c) {
@@ -136,6 +143,10 @@ constexpr Cause kRecordRows[] = {
      },
      "The other ranks were probably still generating, and gathering a sharded model's weights for it. Pass "
      "synced_gpus=True to generate(), and call it equally often on all ranks."},
+    {"the-ranks-cannot-reach-each-other",
+     [](const Clues& c) { return c.raised({"is all-gathering 0 parameters"}); },
+     "The links between the GPUs may move no data: test them with nccl-tests, and try NCCL_P2P_DISABLE=1. If "
+     "they are sound, look before this line for a call that only some ranks make."},
     {"a-collective-hidden-in-a-helper",
      [](const Clues& c) {
        return c.raised({"without overflow", "has inconsistent"}).when(is(c, Verdict::suspected_desync));
@@ -148,7 +159,8 @@ constexpr Cause kRecordRows[] = {
      "sooner."},
     {"gathering-tensors-of-different-shapes",
      [](const Clues& c) {
-       return c.raised({"op.preamble.length", "collective mismatch error", "essage truncated : "});
+       return c.raised({"op.preamble.length", "collective mismatch error", "essage truncated : "})
+           .when(!is(c, Verdict::setup));
      },
      "Two ranks passed different sizes to what the backend took for one call. Either a tensor's shape "
      "depends "
@@ -201,6 +213,34 @@ constexpr Cause kRecordRows[] = {
      "for loaders of unequal length, and for a step that one rank skips."},
 
     // Waits.
+    {"", [](const Clues& c) { return c.raised({"Communicator ranks have different"}); },
+     "A healthy job's counts differ for an instant too. Run `ncclras` twice, a minute apart, and give "
+     "`lockstep explain` both reports. If the counts stand still, run `py-spy dump` on the ranks that are "
+     "behind."},
+    {"",
+     [](const Clues& c) {
+       return c.raised({"shared memory broadcast block", "watchdog_timeout", "RPC call to "});
+     },
+     "Whoever prints this was waiting for the workers. Unless they were still compiling or loading, run "
+     "`py-spy dump` on each worker while it hangs, and give `lockstep explain` the stacks."},
+    {"one-rank-is-busy-for-too-long",
+     [](const Clues& c) {
+       return c.side_that([](const Side& side) { return side.culprit && is_sampled(side); })
+           .when(is(c, Verdict::stalled));
+     },
+     "The other ranks wait in a call that {ranks} had not come to. Find why the line shown takes so long "
+     "there, or why only {ranks} came to it."},
+    {"", [](const Clues& c) { return c.side_that(is_sampled).when(is(c, Verdict::stalled)); },
+     "Take the stacks of all ranks on all hosts, each under a heading such as `rank 3`, and look for one "
+     "that is elsewhere than the rest. Take them twice, to tell a hang from slow work."},
+    {"a-faulty-gpu",
+     [](const Clues& c) {
+       return c.side_that([](const Side& side) { return side.call != nullptr && is_stale(*side.call); })
+           .when(is(c, Verdict::stalled));
+     },
+     "The GPU or NCCL's watchdog probably stopped on {ranks}, and the other ranks only waited. Read the last "
+     "lines printed there, look for Xid lines in `dmesg` on those hosts, and resume without them if there "
+     "are any."},
 
     {"one-rank-is-busy-for-too-long", in_exit_barrier,
      "This host's work is done. Read the other hosts' logs: one probably had more to do, as with a last "
@@ -234,7 +274,8 @@ constexpr Cause kRecordRows[] = {
      "the same order and with the same ranks."},
     {"every-rank-receives-before-it-sends",
      [](const Clues& c) -> Match {
-       return is(c, Verdict::stalled) && c.all_calls_are({Op::recv}) && c.fault.sides[0].ranks.size() > 1;
+       return is(c, Verdict::stalled) && c.all_calls_are({Op::recv}) && ranks_of(c.fault.sides).size() > 1 &&
+              c.fault.context.empty();
      },
      "If each rank receives before it sends, none ever sends. Let one side send first, or start both with "
      "dist.batch_isend_irecv() and wait afterwards."},

@@ -150,6 +150,14 @@ ErrorKind kind_of(const Job& job, const Exception& exception) {
   if (kind == ErrorKind::garbage && contains(exception.message, "without overflow") && !stack.empty() &&
       !contains(stack.back().file, "distributed"))
     return ErrorKind::own;
+  // The state came by broadcast. And no rank gathers no parameters: that is a table that nothing was written
+  // to.
+  if ((contains(exception.message, "Invalid mt19937 state") &&
+       passes_through(stack, {"synchronize_rng_state"})) ||
+      contains(exception.message, "is all-gathering 0 parameters"))
+    return ErrorKind::garbage;
+  if (exception.type == "TimeoutError" && !stack.empty() && stack.back().file.ends_with("/shm_broadcast.py"))
+    return ErrorKind::timeout;
   const bool is_unpickling = exception.type == "UnpicklingError" || exception.type == "EOFError";
   const bool is_resizing =
       contains(exception.message, "to allocate") && !stack.empty() &&
@@ -242,9 +250,10 @@ Finding write_up_no_failure(const Job& job) {
   const bool has_calls =
       std::ranges::any_of(job.ranks(), [](const Rank& rank) { return !rank.calls.empty(); });
   if (!has_dumps(job)) {
-    finding.notes.emplace_back(
-        "errors go to stderr, which may be in another file. A job that still hangs prints nothing until its "
-        "timeout, and some mismatches only give wrong values; `lockstep run` catches both");
+    finding.advice.emplace_back(
+        "Give it the job's stderr, if that went to another file. A job that still hangs prints nothing until "
+        "its "
+        "timeout, and some mismatches only give wrong values; `lockstep run` catches both.");
   } else if (has_calls) {
     finding.summary = "the calls in these dumps agree, and none was left waiting";
     finding.notes.emplace_back(
@@ -252,6 +261,10 @@ Finding write_up_no_failure(const Job& job) {
     if (const Ranks unseen = unseen_ranks(job); !unseen.empty())
       finding.notes.push_back(
           fmt::format("there is no dump from {}; a rank that is killed leaves none", name_ranks(unseen)));
+  } else if (std::ranges::all_of(job.ranks(), &Rank::forgot_streams)) {
+    finding.summary = "these dumps hold only unfinished calls, and there are none";
+    if (std::ssize(job.ranks()) < job.snapshot().job.world_size)
+      finding.notes.emplace_back("some ranks have no dump; a rank that is killed leaves none");
   } else {
     finding.summary = "these dumps hold no calls, so they show nothing";
     finding.advice.emplace_back(

@@ -151,7 +151,8 @@ std::optional<Fault> find_failure_on_record(const Job& job) {
   const ErrorKind kind = kind_of_failure(job, first);
   if (kind == ErrorKind::hardware) {
     fault.verdict = Verdict::infrastructure;
-    side.culprit = true;
+    // Every process that has a hung GPU open reports it.
+    side.culprit = !contains(first.ending.exception->message, "GPU Hang");
     // These are the launcher's words, and no rank's.
     constexpr std::string_view kLost = "Node failure on ";
     const std::string& words = first.ending.exception->message;
@@ -178,6 +179,7 @@ std::optional<Fault> find_failure_on_record(const Job& job) {
       const Rank& speaker = *job.rank(odd.front());
       side = side_of_failed(speaker, ending_of(job, speaker).exception);
       side.ranks = std::move(odd);
+      side.messages_differ = side.ranks.size() > 1;
       fault.summary = "the ranks did not agree: " + headline_of(side, name_ranks(side.ranks));
     }
     if (!side.culprit) fault.notes.emplace_back("the rank that noticed need not be the one that went astray");
@@ -185,6 +187,10 @@ std::optional<Fault> find_failure_on_record(const Job& job) {
       fault.stream = call->stream;
       fault.sequence = call->sequence;
     }
+  } else if (side.exception != nullptr && side.exception->type.empty() &&
+             contains(side.exception->message, "NCCL WARN")) {
+    fault.verdict = Verdict::infrastructure;
+    fault.summary += ", and the log shows no progress after that";
   } else {
     judge_own_failure(first, bystanders, fault);
   }

@@ -2,11 +2,16 @@
 
 #include <algorithm>
 
+#include "evidence/aftermath.h"
 #include "evidence/call_lines.h"
 #include "evidence/continuations.h"
 #include "evidence/dump_starts.h"
 #include "evidence/exit_lines.h"
 #include "evidence/last_lines.h"
+#include "evidence/printed_reports.h"
+#include "evidence/prose.h"
+#include "evidence/stack_lines.h"
+#include "evidence/tool_lines.h"
 #include "evidence/tracebacks.h"
 #include "model/symptoms.h"
 
@@ -20,6 +25,8 @@ constexpr std::uint64_t kLongestMessageOfAll = 1000;
 const std::vector<std::string_view>& keywords() {
   static const std::vector<std::string_view> kAll = [] {
     std::vector<std::string_view> all(Tracebacks::keywords().begin(), Tracebacks::keywords().end());
+    all.insert(all.end(), PrintedReports::keywords().begin(), PrintedReports::keywords().end());
+    all.insert(all.end(), StackLines::keywords().begin(), StackLines::keywords().end());
     for (const LineFormat& format : line_formats()) all.push_back(format.keyword);
     for (const Symptom& symptom : symptoms()) all.push_back(symptom.text);
     return all;
@@ -37,6 +44,14 @@ bool is_launchers_own(const Exception& exception, const Stack& stack) {
          (type == "CalledProcessError" && !stack.empty() && stack.back().file.ends_with("/launch.py"));
 }
 
+// NCCL warns of what it then does without, and of the connections that close as a job ends.
+bool is_harmless_warning(std::string_view text) {
+  static const Pattern kHarmless =
+      R"(ibv_(?:open_device|get_device_list|query_\w+)|libibverbs|libmlx|[Pp]lugin|No device found|Could not (?:find|open)|)"
+      R"(NET/OFI|Got (?:non-fatal )?async event|\[(?:Proxy )?Service|Connection closed by|retrying|deprecated|[Ii]gnoring)";
+  return kHarmless.find(text).has_value();
+}
+
 int status_told_by(const Exception& launchers) {
   static const Pattern kEnd = R"(died~with~<Signals\.\w+:~(\d{1,2})>|non-zero~exit~status~([1-9]\d{0,2}))";
   if (const auto found = kEnd.find(launchers.message))
@@ -52,6 +67,9 @@ class LogReader {
         events_(logs.files.size()),
         call_lines_(events_, stacks),
         exit_lines_(events_, stacks),
+        printed_reports_(events_),
+        stack_lines_(events_, stacks),
+        tool_lines_(events_, stacks),
         of_file_(speaker_of_file(name)) {
     logs.files.push_back({.name = name});
   }
@@ -59,9 +77,12 @@ class LogReader {
   void take(const LogLine& line) {
     last_line_ = line.number;
     if (!line.text.empty()) last_lines_.add(line);
+    prose_.add(line);
+    stack_lines_.look_for_heading(line);
+    aftermath_.add(line);
     const auto is_in_line = [&](std::string_view keyword) { return contains(line.text, keyword); };
-    if (line.number > expects_until_ && !tracebacks_.is_open_at(line.number) &&
-        std::ranges::none_of(keywords(), is_in_line)) {
+    if (line.number > expects_until_ && !tracebacks_.is_open_at(line.number) && !printed_reports_.is_open() &&
+        !stack_lines_.is_open_at(line.number) && std::ranges::none_of(keywords(), is_in_line)) {
       return;
     }
     for (Record& record : records_of(line, of_file_)) {
@@ -71,7 +92,12 @@ class LogReader {
   }
 
   void finish() && {
-    std::vector<Event>& events = logs_.files.back().events = events_.finish(last_line_);
+    printed_reports_.close();
+    stack_lines_.finish();
+    tool_lines_.finish();
+    if (last_warning_) events_.add_again(std::move(*last_warning_));
+    std::vector<Event>& events = logs_.files.back().events = events_.finish(last_line_, aftermath_);
+    prose_.drop_mentions(events);
     logs_.files.back().outlived = events_.last_outlived();
     logs_.files.back().ominous_line = last_lines_.ominous_line();
     if (std::ranges::any_of(events, &Event::tells_of_trouble)) return;
@@ -79,6 +105,8 @@ class LogReader {
       events.push_back(std::move(*cut_traceback_));
     } else if (std::optional<Event> dump = dump_starts_.unexplained()) {
       events.push_back(std::move(*dump));
+    } else if (const auto line = last_lines_.ctrl_c()) {
+      events.push_back(events_.event_of({.text = "^C", .line = *line}, Error{{"KeyboardInterrupt"}}));
     }
   }
 
@@ -99,10 +127,15 @@ class LogReader {
   EventList events_;
   CallLines call_lines_;
   ExitLines exit_lines_;
+  PrintedReports printed_reports_;
+  StackLines stack_lines_;
+  ToolLines tool_lines_;
+  Prose prose_;
   Continuations continuations_;
   DumpStarts dump_starts_;
   Speaker of_file_;
   std::uint64_t last_line_ = 0;
+  Aftermath aftermath_;
   LastLines last_lines_;
 
   // What earlier lines have begun.
@@ -110,9 +143,12 @@ class LogReader {
   std::map<Meaning, std::uint64_t> last_seen_;
   std::optional<Speaker> last_error_of_;
   std::optional<Event> cut_traceback_;
+  std::optional<Event> last_warning_;
 };
 
 void LogReader::take(const Record& record) {
+  if (printed_reports_.take(record)) return;
+  if (stack_lines_.take(record)) return aftermath_.mark_moment();
   Tracebacks::Outcome outcome = tracebacks_.take(record);
   if (outcome.ends) cut_traceback_.reset();
   if (outcome.ends && !outcome.error) last_lines_ = {};
@@ -136,6 +172,12 @@ void LogReader::take(const Record& record) {
       apply(record, format.meaning, *found);
     }
   }
+  if (outcome.error && outcome.relayed_rank) {
+    Event raised =
+        events_.event_of(record, Error{std::move(outcome.error->exception), Error::Weight::fatal, true});
+    raised.speaker = {.rank = outcome.relayed_rank};
+    return events_.add_error(std::move(raised), false);
+  }
   if (outcome.error) return take_exception(record, std::move(*outcome.error), outcome.follows_previous);
 
   const Symptom* symptom = symptom_in(record.text);
@@ -144,7 +186,15 @@ void LogReader::take(const Record& record) {
                            !was_just_seen(Meaning::waiting_to_form, record.line) &&
                            (!record.is_mere_warning || symptom->kind == ErrorKind::interruption ||
                             symptom->kind == ErrorKind::timeout || symptom->kind == ErrorKind::library_check);
+  if (was_just_seen(Meaning::ras_counts, record.line)) return aftermath_.mark_moment();
   if (message || is_alarming) take_message(record, message.value_or(record.text));
+  // The same line may be a known symptom too, and that is dropped if a few lines follow.
+  if (was_just_seen(Meaning::nccl_warning, record.line) && !is_harmless_warning(record.text)) {
+    Event warned = events_.event_of(record, Error{});
+    warned.what = Error{{.message = warned.text}, Error::Weight::last_resort};
+    last_warning_ = std::move(warned);
+    aftermath_.mark_moment();
+  }
 }
 
 void LogReader::take_exception(const Record& record, Error error, bool follows_previous) {
@@ -194,6 +244,10 @@ void LogReader::take_message(const Record& record, std::string_view message) {
       kind != ErrorKind::library_check)
     error.weight = Error::Weight::waiting;
   if (was_just_seen(Meaning::may_recover, record.line)) error.weight = Error::Weight::waiting;
+  if (const Symptom* symptom = symptom_in(message); symptom != nullptr && symptom->may_pass) {
+    error.weight = Error::Weight::momentary;
+    aftermath_.mark_moment();
+  }
   Event told = events_.event_of(record, std::move(error));
   if (was_just_seen(Meaning::async_error, record.line)) dump_starts_.backdate(told);
   events_.add_error(std::move(told), false);
@@ -237,6 +291,7 @@ void LogReader::apply(const Record& record, Meaning meaning, const Captures& fou
       return;
     default:
       call_lines_.take(record, meaning, found);
+      tool_lines_.take(record, meaning, found);
       exit_lines_.take(record, meaning, found);
   }
 }
@@ -246,7 +301,8 @@ void LogReader::apply(const Record& record, Meaning meaning, const Captures& fou
 void read_log(Input& input, Logs& logs, StackTable& stacks) {
   LogReader reader(logs, stacks, input.name());
   try {
-    read_log_lines(input, keywords(), [&](const LogLine& line) { reader.take(line); });
+    read_log_lines(
+        input, keywords(), [&](const LogLine& line) { reader.take(line); }, logs.files.back().survey);
   } catch (const BadInput&) {
     std::move(reader).finish();
     throw;
