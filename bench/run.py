@@ -12,6 +12,7 @@ from pathlib import Path
 import cost
 import dumps
 import footprint
+import healthy
 import hosts
 import large_log
 import latency
@@ -37,6 +38,7 @@ PARTS = {
     "startup": latency.startup,
     "report": latency.report,
     "nccl-report": latency.nccl_report,
+    "healthy": healthy.healthy,
     "hosts-report": hosts.report,
     "hosts-call": hosts.call,
     "hosts-traffic": hosts.traffic,

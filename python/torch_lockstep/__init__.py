@@ -43,4 +43,6 @@ def _autoload() -> None:
         _hooks.install()
         _ray.install()
     except Exception as error:
-        print(f"lockstep: warning: this job runs unguarded: {error}", file=sys.stderr)
+        from . import _launcher
+
+        _launcher.warn_unguarded(str(error))

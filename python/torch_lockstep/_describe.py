@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 import threading
 import traceback
@@ -19,7 +18,6 @@ Json = dict[str, Any]
 _DEEPEST = 200
 _LONGEST_MESSAGE = 600
 _LONGEST_CHAIN = 4
-_TENSOR_VALUES = re.compile(r"\b(tensor|array)\([-+\[\d][^)]*\)?")
 
 
 def _frames(walk: Iterable[tuple[FrameType, int | None]]) -> list[tuple[str, int, str]]:
@@ -41,7 +39,7 @@ def _one_exception(error: BaseException) -> Json:
     callers = stack_of(trace.tb_frame.f_back) if trace is not None else []
     return {
         "type": type(error).__name__,
-        "message": _TENSOR_VALUES.sub(r"\1(...)", message[:_LONGEST_MESSAGE]),
+        "message": message[:_LONGEST_MESSAGE],
         "stack": (callers + _frames(traceback.walk_tb(trace)))[-_DEEPEST // 2 :],
         "answers_signal": _signals.is_raised_on_purpose_by_handler(error),
     }

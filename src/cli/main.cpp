@@ -60,7 +60,7 @@ const CLI::App& add_explain(CLI::App& app, cli::ExplainRequest& request) {
       ->type_name("");
   explain.add_flag("--json", request.json, "Print the report as one JSON object");
   explain.add_option("--html", request.html, "Also write the report as a page")->type_name("FILE");
-  explain.add_flag("--redact", request.redact, "Remove home paths, host names and IP addresses");
+  explain.add_flag("--redact", request.redact, "Remove secrets, home paths, host names and addresses");
   explain.footer("Exits 0 if it read its input, whatever the verdict, and 2 if it could not.");
   return explain;
 }

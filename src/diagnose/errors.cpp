@@ -116,6 +116,9 @@ const Exception* error_that_led_to(const Rank& rank, const Call& call) {
     if (thread.handling && candidates.empty()) candidates = chain_of(*thread.handling);
   }
   if (candidates.empty() && rank.fate.exception) candidates = chain_of(*rank.fate.exception);
+  // The watchdog may have met the same error, and ended the process before it could be asked.
+  if (candidates.empty() && rank.backend_failure && rank.backend_failure->device_error)
+    return &*rank.backend_failure->device_error;
   const auto found = std::ranges::find_if(candidates, is_own);
   return found == candidates.end() ? nullptr : *found;
 }

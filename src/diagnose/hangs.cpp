@@ -179,6 +179,7 @@ std::optional<Fault> find_deadlock(const Job& job, const WaitGraph& graph, const
   std::vector<const Wait*> cycle;
   std::map<int, std::size_t> visited;
   for (const Wait* wait = wait_of(hopeless.begin()->first->rank->rank);; wait = wait_of(hopeless.at(wait))) {
+    if (wait == nullptr) return std::nullopt;  // It is stuck behind a rank that waits for nobody.
     if (const auto [seen, is_new] = visited.try_emplace(wait->rank->rank, cycle.size()); !is_new) {
       cycle.erase(cycle.begin(), cycle.begin() + static_cast<std::ptrdiff_t>(seen->second));
       break;

@@ -10,6 +10,20 @@ std::string text_of(const std::array<char, Size>& field) {
   return {field.begin(), std::ranges::find(field, '\0')};
 }
 
+// The watchdog is slow to see a call end. But a device that has got past the wait for one has finished it.
+void note_calls_passed(std::vector<Call>& calls) {
+  std::map<std::uint8_t, std::uint64_t> furthest;  // By queue.
+  for (const Call& call : calls) {
+    if (call.on_device != OnDevice::unknown && call.on_device != OnDevice::not_reached)
+      furthest[call.queue] = call.batch != 0 ? call.batch : call.position;
+  }
+  for (Call& call : calls) {
+    if (call.on_device == OnDevice::unfinished && call.awaited &&
+        call.awaited->queue != Call::kUnknownQueue && furthest[call.awaited->queue] >= call.awaited->position)
+      call.on_device = OnDevice::finished;
+  }
+}
+
 }  // namespace
 
 std::optional<StreamId> CallReader::stream_with(board::StreamKey key) const {
@@ -164,6 +178,7 @@ void CallReader::read(const board::Slab& slab, std::size_t depth, Rank& rank) {
     if (auto call = entry ? call_from(slab, *entry, rank) : std::nullopt)
       rank.calls.push_back(std::move(*call));
   }
+  note_calls_passed(rank.calls);
 }
 
 }  // namespace lockstep::monitor

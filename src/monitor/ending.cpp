@@ -67,7 +67,7 @@ Ending::Survey Ending::survey() {
         (rank.tearing_down && snapshot.now - rank.left_at.value_or(snapshot.now) > settings_.grace);
     const bool waits_for_own_threads =
         rank.threads_complete && std::ranges::all_of(rank.threads, &Thread::idle);
-    if (std::ranges::binary_search(trapped, rank.rank)) {
+    if (std::ranges::binary_search(trapped, rank.rank) || rank.exiting_for > settings_.grace) {
       survey.any_stuck = true;
     } else if (!is_stuck_in_teardown && !waits_for_own_threads) {
       survey.working.push_back(rank.rank);

@@ -14,11 +14,11 @@ def batch_job(folder, script, ranks, stalls):
     return {"script": str(script), "ranks": ranks, "folder": str(folder), "env": env}
 
 
-def run_batch(lab, jobs):
+def run_batch(lab, jobs, variables=()):
     listing = lab.scratch / "jobs"
     listing.write_text(json.dumps(jobs))
     serve = "import fork_jobs, runpy; runpy.run_path(fork_jobs.serve(), run_name='__main__')"
-    env = {"LOCKSTEP": "1", "PYTHONPATH": ROOT / "tests/jobs/programs"}
+    env = {"LOCKSTEP": "1", **dict(variables), "PYTHONPATH": ROOT / "tests/jobs/programs"}
     server = lab.start([PYTHON, "-c", serve, listing], env=env)
-    server.process.wait(900)  # Each job has a limit of its own.
+    server.process.wait(900 + 5 * len(jobs))  # Each job has a limit of its own.
     assert server.finish().status == 0

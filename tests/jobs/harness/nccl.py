@@ -109,6 +109,10 @@ class Nccl:
             pytest.skip("only the stand-in can be made to do this")
         return variables
 
+    def for_batch(self):
+        """Variables for many jobs at once, which move values by copies alone."""
+        return self.environment(STANDIN_WAIT="sleep", STANDIN_ARITHMETIC_LIBRARY=None)
+
     def script(self, body, init=""):
         """As Lab.script, on NCCL, with HELPERS and a connected default group unless `init` is None.
 

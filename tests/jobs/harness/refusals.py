@@ -22,6 +22,8 @@ def calls(make, op, group):
         yield lambda: dist.all_gather(many(), make(), **how)
         yield lambda: dist.all_gather_into_tensor(whole(), make(), **how)
         yield lambda: dist.all_gather_coalesced([[part] for part in many()], [make()], **how)
+    # ProcessGroupNCCL refuses these dtypes only inside a NCCL group, which it leaves open for good.
+    if op == Op.SUM and (device == "cpu" or torch.__version__ >= "2.16" or make().is_floating_point()):
         yield lambda: dist.all_to_all(many(), many(), **how)
         yield lambda: dist.all_to_all_single(whole(), whole(), **how)
 

@@ -13,7 +13,7 @@ import signal
 import sys
 from pathlib import Path
 
-AT_ONCE = 4  # Most of these jobs spend their time waiting.
+AT_ONCE = int(os.environ.get("AT_ONCE", 4))  # Most of these jobs spend their time waiting.
 TIME_LIMIT_S = 120
 
 forkrun = runpy.run_path(str(Path(__file__).parents[1] / "forkrun/sitecustomize.py"))
