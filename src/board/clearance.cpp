@@ -7,7 +7,9 @@ namespace lockstep::board {
 
 Clearance ask_for_clearance(Board& board, Slab& slab, Position position) {
   // At first the monitors have to load libtorch, and to find each other.
-  const Duration patience = std::chrono::seconds(board.has(Roster::kClearingBegun) ? 2 : 15);
+  const Duration patience = std::chrono::seconds(board.has(Roster::kClearingBegun) ? 2
+                                                 : board.has(Roster::kStrict)      ? 15
+                                                                                   : 5);
   const Duration deadline = os::now() + patience;
   if (board.has(Roster::kClearingPaused)) return {};
   slab.clearance_asked.store(position);

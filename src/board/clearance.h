@@ -1,4 +1,5 @@
-// Under --strict, a rank asks its monitor whether other hosts object to a call, and waits for the answer.
+// A rank asks its monitor whether other hosts object to a call, and waits for the answer. It does so for each
+// call under --strict, and otherwise for those that are new.
 #pragma once
 
 #include "board/lookout.h"

@@ -277,6 +277,7 @@ struct Roster {
     kStrict = 16,    ///< Calls need clearance; see clearance.h.
     kClearingBegun = 32,
     kClearingPaused = 64,
+    kClearsNewCalls = 128,  ///< Those that a rank makes for the first time need clearance too.
   };
 
   std::atomic<std::uint32_t> format;

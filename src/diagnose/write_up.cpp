@@ -194,12 +194,30 @@ void note_effects(const Job& job, const Fault& fault, Finding& finding) {
   if (!affected.empty()) {
     finding.notes.push_back(
         fmt::format("the {} on {} is an effect of this, not a second fault", what, name_ranks(affected)));
-  } else if (fault.difference != Difference::none && std::ranges::none_of(fault.sides, [](const Side& side) {
-               return side.call == nullptr || side.call->state == CallState::held;
-             })) {
-    finding.notes.emplace_back(
-        "these calls were sent, so wrong values and errors from here on are their effect");
   }
+}
+
+// As between hosts, or under --on-fault report.
+void note_calls_that_got_through(const Job& job, const Fault& fault, Finding& finding) {
+  const auto was_kept_back = [](const Side& side) {
+    return side.call == nullptr || side.call->state == CallState::held;
+  };
+  if (!fault.stream || fault.difference == Difference::none ||
+      std::ranges::any_of(fault.sides, was_kept_back))
+    return;
+  std::uint64_t last = fault.sequence;
+  for (const Rank& rank : job.ranks()) {
+    for (const Call& call : rank.calls) {
+      if (call.stream == *fault.stream && call.state != CallState::held) last = std::max(last, call.sequence);
+    }
+  }
+  finding.notes.push_back(fmt::format(
+      "{} sent, so wrong values and errors from there on are the effect. Distrust whatever was saved in the "
+      "{} "
+      "before this report, or after it",
+      last == fault.sequence ? fmt::format("call {} was", number(last))
+                             : fmt::format("calls {} to {} were", number(fault.sequence), number(last)),
+      name_duration(job.age(fault.time) + job.snapshot().clock_error)));
 }
 
 // The rank is then one call behind those whose tensors were not empty.
@@ -304,6 +322,7 @@ Finding write_up(const Job& job, Fault fault) {
     finding.notes.push_back(std::move(note));
   if (!job.snapshot().post_mortem) {
     note_effects(job, fault, finding);
+    note_calls_that_got_through(job, fault, finding);
     note_what_went_unchecked(job, finding);
   }
   add_locations(job, fault, order, finding);

@@ -22,6 +22,9 @@ struct LinkPlan {
     std::string key, file, host;
     int port = 0;
   } signal;
+
+  /// As far as was known when it was made.
+  bool is_for_several_hosts() const { return listener < 0 || guarded_ranks > local_ranks; }
 };
 
 /// Nothing for a job on one host.

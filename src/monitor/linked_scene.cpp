@@ -16,7 +16,14 @@ LinkedScene::LinkedScene(const LinkPlan& plan, board::Board& board, Observer& ob
       voice_(voice),
       status_desk_(board),
       began_at_(os::now()) {
-  if (board.has(board::Roster::kStrict)) start_clearing_calls(board.path(), plan);
+  if (board.has(board::Roster::kStrict) || board.has(board::Roster::kClearsNewCalls))
+    start_clearing_calls(board.path(), plan);
+}
+
+void LinkedScene::clear_new_calls() {
+  if (situation_.holds_calls && !board_.has(board::Roster::kStrict) &&
+      board_.set(board::Roster::kClearsNewCalls))
+    start_clearing_calls(board_.path(), plan_);
 }
 
 bool LinkedScene::is_hurried() const {

@@ -36,6 +36,9 @@ class LinkedScene : public Scene {
   /// have been looked at.
   bool may_let_run_go(bool is_judged) const;
 
+  /// For when another host comes that was not known of at the start.
+  void clear_new_calls();
+
   /// Says so once.
   void warn_of_lost_link(const std::string& cause);
 

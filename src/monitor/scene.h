@@ -29,6 +29,7 @@ class Scene {
     bool is_stalled = false;
     Duration stall_threshold{};
     std::optional<Duration> idle_limit;
+    bool holds_calls = true;
     Duration looked_at{};
     /// When this process last woke from being suspended. It could hear nobody until then.
     Duration thawed_at{};

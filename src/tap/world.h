@@ -202,6 +202,7 @@ class World {
                const std::optional<CudaStream>& on);
   bool keep_if_captured(const CallSpec& call, Group& group, const std::optional<CudaStream>& on);
   void compare_with_backends_count(const CallSpec& call, Group& group, StreamState& collectives);
+  bool needs_clearance(const CallSpec& call, const board::Record& record, StreamState& stream);
   void forget_backends_count(Handle group);
   bool may_be_refused(const CallSpec& call, const Group& group, const StreamState& stream);
   void give_up_on(Group& group, Unchecked reason);

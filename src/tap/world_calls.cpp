@@ -1,8 +1,10 @@
 // World: the path that every call takes.
+#include <algorithm>
 #include <thread>
 #include <utility>
 
 #include "board/clearance.h"
+#include "model/hash.h"
 #include "os/clock.h"
 #include "tap/group.h"
 #include "tap/process_state.h"
@@ -90,6 +92,24 @@ bool World::may_be_refused(const CallSpec& call, const Group& group, const Strea
          !group.stream_by_device.contains(host_->type_name(call.device));
 }
 
+// Most mismatches show the first time that a line runs, so that is worth a round trip to the other hosts.
+bool World::needs_clearance(const CallSpec& call, const board::Record& record, StreamState& stream) {
+  // Where sizes follow the data, every call would be new.
+  constexpr std::size_t kMostOfALine = 16;
+  if (board_.has(board::Roster::kStrict)) return true;
+  if (!board_.has(board::Roster::kClearsNewCalls)) return false;
+  std::vector<std::uint64_t>& known = stream.calls_by_stack[record.stack];
+  if (known.size() == kMostOfALine) return false;
+  std::uint64_t digest = extend_running_hash(call.signature.memory_order, record.signature);
+  digest = mix(digest, static_cast<std::uint64_t>(call.signature.dtype));
+  for (const auto* parts : {&call.sends, &call.receives}) {
+    for (const std::int64_t part : *parts) digest = mix(digest, static_cast<std::uint64_t>(part));
+  }
+  if (std::find(known.begin(), known.end(), digest) != known.end()) return false;
+  known.push_back(digest);
+  return true;
+}
+
 World::Ticket World::record(const CallSpec& call, const std::optional<CudaStream>& on, Launch& launch) {
   Ticket ticket;
   std::unique_lock lock(mutex_);
@@ -163,8 +183,8 @@ World::Ticket World::record(const CallSpec& call, const std::optional<CudaStream
     ticket.disputed = true;
     if (holds_ && !malformed && !dispute->refused_alike && !may_be_refused(call, *found->second, stream))
       hold(ticket, lock, std::nullopt);
-  } else if (board_.has(board::Roster::kStrict) && !malformed &&
-             !may_be_refused(call, *found->second, stream) && !stream.lookout.sees_all_members()) {
+  } else if (!stream.lookout.sees_all_members() && !malformed && needs_clearance(call, record, stream) &&
+             !may_be_refused(call, *found->second, stream)) {
     const board::Clearance clearance = board::ask_for_clearance(board_, slab(), ticket.position);
     if (!clearance.is_answered) slab().unchecked.fetch_add(1, std::memory_order_relaxed);
     if (clearance.objection) hold(ticket, lock, clearance.objection);

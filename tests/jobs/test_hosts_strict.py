@@ -1,4 +1,4 @@
-"""With --strict, no rank receives data from a call that does not pair with another host's."""
+"""No rank receives data from a call that does not pair with another host's, if it is new or under --strict."""
 
 import struct
 import textwrap
@@ -45,7 +45,7 @@ def test_nothing_gets_through(lab, make_hosts, spread, repeats):
     "call",
     [
         "dist.all_reduce(tensor.view(2, 2).t() if rank == 1 else tensor.view(2, 2))",
-        "dist.all_to_all_single(tensor, torch.zeros(4), [2, 2], [[1, 3], [3, 1]][rank])",
+        "dist.all_to_all_single(tensor, torch.zeros(4), [2, 2], [[1, 3], [2, 2]][rank])",
         "dist.recv(as_ints, 0) if rank == 1 else dist.send(torch.zeros(4), 1)",
     ],
     ids=["layout", "splits", "send"],
@@ -79,11 +79,25 @@ def test_it_holds_however_often_the_link_has_broken(lab, make_hosts, spread):
     outcome.assert_finding("mismatch", marked_in=script)
 
 
-@slow
-def test_without_it_the_data_gets_through_and_the_fault_is_still_reported(lab, make_hosts, spread):
-    hosts, script = make_hosts(2, own_folders=True), lab.script(WRONG_DTYPE)
+def test_without_it_a_call_that_is_new_does_not_get_through_either(lab, make_hosts, spread):
+    hosts, script = (
+        make_hosts(2, own_folders=True),
+        lab.script("dist.barrier()\ntime.sleep(5)" + textwrap.dedent(WRONG_DTYPE)),
+    )
     spread(hosts, script, 0).finish().assert_finding("mismatch", marked_in=script)
-    assert any(map(received_data, hosts))
+    assert not any(map(received_data, hosts))
+
+
+def test_without_it_the_report_says_which_calls_got_through(lab, make_hosts, spread):
+    script = lab.script("""
+        for dtypes in [[torch.int32] * 2, [torch.float32] * 2, [torch.int32, torch.float32]]:
+            dist.all_reduce(torch.ones(4, dtype=dtypes[rank]))  # <- here
+        time.sleep(3600)
+    """)
+    outcome = spread(make_hosts(2, own_folders=True), script, options=["--grace", "1"]).finish()
+    outcome.assert_finding("mismatch", marked_in=script)
+    note = " ".join(next(iter(outcome)).report["notes"])
+    assert "call 3 was sent" in note and "Distrust whatever was saved in the" in note
 
 
 @slow
