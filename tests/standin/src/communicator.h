@@ -45,7 +45,7 @@ struct ncclComm {
   int file = -1;  ///< Each rank locks the byte with its number for as long as it lives.
   standin::Members* members = nullptr;
   std::atomic<bool> aborted = false;
-  std::atomic<int> unfinished = 0;
+  std::atomic<int> launched = 0, ended = 0;
   std::atomic<ncclResult_t> status = ncclSuccess;
 
   standin::Mailbox* box(int from, int to, bool is_message) const {

@@ -73,7 +73,7 @@ bool split(ncclComm_t parent, const std::string& name, int color, int key, ncclC
 }
 
 bool finish_calls(ncclComm_t comm) {
-  return wait_for(comm, [&] { return comm->unfinished == 0 || device_error() != cudaSuccess; });
+  return wait_for(comm, [&] { return comm->ended == comm->launched || device_error() != cudaSuccess; });
 }
 
 }  // namespace

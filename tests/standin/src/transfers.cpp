@@ -60,10 +60,12 @@ ncclResult_t launch_calls(const std::vector<Call>& calls) {
   const auto step = [=] {
     if (!wait_for(comm, [&] { return are_connected(calls); })) return false;
     const int counted = capture_id(stream) == 0 ? 1 : 0;
-    comm->unfinished += counted;
+    // A communicator's calls run in the order of their launches, whatever their streams.
+    const int turn = comm->launched += counted;
     enqueue(stream, [=] {
+      while (counted != 0 && comm->ended < turn - 1 && !comm->aborted) usleep(50);
       run(calls);
-      comm->unfinished -= counted;
+      comm->ended += counted;
     });
     return true;
   };
