@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parents[2]
 def renderer():
     files = [Path(__file__).with_name("render.cpp")]
     files += sorted([*ROOT.glob("src/report/*"), *ROOT.glob("src/model/*")])
-    files.remove(ROOT / "src/report/redact.cpp")  # It alone needs RE2.
+    files = [file for file in files if "report/pattern.h" not in file.read_text()]  # Redaction needs RE2.
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
     program = ROOT / "build/html" / f"render-{digest[:16]}"
     program.parent.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,9 @@
 """Command lines, as lists that nest: guarded(forkrun(script, ranks=2), "--grace", "1")."""
 
+import contextlib
 import functools
 import importlib.metadata
+import secrets
 import socket
 import subprocess
 import sys
@@ -30,8 +32,11 @@ def torchrun(script, *arguments, ranks=2, options=("--standalone", "--local-addr
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Below the ports that the kernel hands out, as another test's job could be given one of those meanwhile."""
+    while True:
+        port = 10000 + secrets.randbelow(20000)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 @functools.cache
