@@ -162,7 +162,8 @@ constexpr Cause kErrorRows[] = {
                         "CUDA error: unknown", "misaligned address", "illegal instruction"});
      },
      "CUDA reports a kernel's error late, on another line. Run again with CUDA_LAUNCH_BLOCKING=1 to see the "
-     "right one; an index out of range is the usual cause. If it is always one GPU, look for Xid lines in "
+     "right one, and TORCH_NCCL_RETHROW_CUDA_ERRORS=0 so that NCCL's watchdog does not abort first. An index "
+     "out of range is the usual cause. If it is always one GPU, look for Xid lines in "
      "`dmesg`."},
     {"", [](const Clues& c) { return c.raised({"Memory access fault by GPU"}); },
      "A kernel touched memory that is not its own; an index out of range is the usual cause. Run again with "

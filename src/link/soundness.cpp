@@ -74,8 +74,11 @@ class SnapshotCheck {
            is_stack(rank.fate.stack) && (!rank.fate.exception || (*this)(*rank.fate.exception)) &&
            (!rank.backend_failure || !rank.backend_failure->device_error ||
             (*this)(*rank.backend_failure->device_error)) &&
-           std::ranges::all_of(rank.calls, [&](const Call& call) {
- return is_counted(rank, call) && (rank.device_reading || call.on_device == OnDevice::unknown); }) &&
+           std::ranges::all_of(rank.calls,
+                               [&](const Call& call) {
+                                 return is_counted(rank, call) &&
+                                        (rank.device_reading || call.on_device == OnDevice::unknown);
+                               }) &&
            std::ranges::all_of(rank.progress,
                                [&](const auto& entry) {
                                  return is_member(rank, entry.first) || entry.second.unreliable_from == 1U;

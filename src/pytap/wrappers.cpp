@@ -134,8 +134,9 @@ PyObject* watched_estimate(PyObject* original, PyObject* const* arguments, Py_ss
 template <auto Function>
 PyObject* function_around(PyObject* original, const char* name) {
   static auto& definitions = *new std::list<PyMethodDef>;  // The functions point at them for good.
-  PyMethodDef& definition = definitions.emplace_back(PyMethodDef{
-      name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(Function)), METH_FASTCALL | METH_KEYWORDS, nullptr});
+  PyMethodDef& definition = definitions.emplace_back(
+      PyMethodDef{name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(Function)),
+                  METH_FASTCALL | METH_KEYWORDS, nullptr});
   if (original != nullptr && PyCFunction_Check(original)) {
     definition.ml_name = reinterpret_cast<PyCFunctionObject*>(original)->m_ml->ml_name;
     definition.ml_doc = reinterpret_cast<PyCFunctionObject*>(original)->m_ml->ml_doc;

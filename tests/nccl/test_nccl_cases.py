@@ -33,7 +33,8 @@ def test_case(nccl, script):
     if script.stem == "split_group_skipped_by_a_member":  # Its calls do not block the CPU, so it can leave.
         case["verdict"].append("missing")
     # Its error is a kernel's, which CUDA would raise on a later line.
-    variables = {"CUDA_LAUNCH_BLOCKING": 1} if script.stem == KERNEL_FAILS else {}
+    advised = {"CUDA_LAUNCH_BLOCKING": 1, "TORCH_NCCL_RETHROW_CUDA_ERRORS": 0}
+    variables = advised if script.stem == KERNEL_FAILS else {}
     cases.check(nccl.run(moved, *cases.options_for(case), ranks=case["ranks"], **variables), moved, case)
 
 
