@@ -18,7 +18,7 @@ from harness.nccl import Nccl
 
 
 def healthy(scale: float) -> None:
-    """generated healthy jobs that end otherwise than unguarded; half on Gloo, half on NCCL over the stand-in"""
+    """generated healthy jobs that end otherwise than unguarded; half on Gloo, half on the stand-in"""
     for backend in ("gloo", "nccl"):
         root = Path(tempfile.mkdtemp(prefix="bench-"))
         lab = Lab(root, os.environ.get("LOCKSTEP_CACHE"))

@@ -62,7 +62,7 @@ def _stops_the_job(error: BaseException) -> bool:
 
 
 def uncaught_error() -> BaseException | None:
-    """pytest and consoles set last_value too, and go on. Only an uncaught error has left the outermost frame."""
+    """pytest and consoles set last_value too, and go on. Only an uncaught error left the top frame."""
     error: BaseException | None = getattr(sys, "last_value", None)
     trace = getattr(error, "__traceback__", None)
     if trace is None or sys.flags.inspect or hasattr(sys, "ps1") or trace.tb_frame.f_back is not None:

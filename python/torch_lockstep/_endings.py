@@ -48,7 +48,7 @@ def _before_sudden_exit(status: Any) -> None:
 
 
 class _LastExitHandler:
-    """Exit handlers that are older than ours run after it, and may communicate. Python drops them all last."""
+    """Older exit handlers run after this one, and may communicate. Python drops them all last."""
 
     has_run = False
 

@@ -112,7 +112,7 @@ class Seat:
             )
 
     def note_uncaught_error(self) -> None:
-        """Call only when the main thread has left the program. Any code may call sys.excepthook before that."""
+        """Call only when the main thread has left the program. Until then, an error may be survived."""
         if not self._fate.get("raised") and (error := _describe.uncaught_error()):
             self.note_exception(error)
             self.update_fate(raised=True)

@@ -1,4 +1,4 @@
-"""No rank receives data from a call that does not pair with another host's, if it is new or under --strict."""
+"""No data crosses hosts in a call that cannot pair, if the call is new, or under --strict."""
 
 import struct
 import textwrap

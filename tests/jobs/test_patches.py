@@ -18,7 +18,8 @@ def can_pickle(value):
 
 
 def functions():
-    owners = [sys, os, signal, threading, torch.autograd, dist, dist.Work, dist.ProcessGroup, torch._C._CUDAGraph]
+    owners = [sys, os, signal, threading, torch.autograd, dist]
+    owners += [dist.Work, dist.ProcessGroup, torch._C._CUDAGraph]
     return {
         f"{owner.__name__}.{name}": getattr(owner, name)
         for owner in owners

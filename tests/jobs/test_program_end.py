@@ -47,7 +47,7 @@ def test_a_failed_ranks_exit_handler_gets_all_the_time_that_it_needs(lab):
     [
         "sys.excepthook = lambda *_: os._exit(3)",
         "import threading; threading.Thread(target=threading.Event().wait).start()",
-        "import concurrent.futures, threading; concurrent.futures.ThreadPoolExecutor().submit(threading.Event().wait)",
+        "import concurrent.futures as f, threading; f.ThreadPoolExecutor().submit(threading.Event().wait)",
     ],
     ids=["hook_exits", "thread_never_ends", "pool_never_ends"],
 )

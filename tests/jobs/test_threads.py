@@ -66,7 +66,8 @@ def test_a_deadlock_is_ended_among_loader_workers_a_progress_bar_a_tracker_and_i
         tracker = SummaryWriter(f"events{rank}")
         pools = [multiprocessing.pool.ThreadPool(1), concurrent.futures.ThreadPoolExecutor(1)]
         die_with_rank = lambda: ctypes.CDLL(None).prctl(1, signal.SIGKILL)
-        pools.append(concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork"), die_with_rank))
+        fork = multiprocessing.get_context("fork")
+        pools.append(concurrent.futures.ProcessPoolExecutor(1, fork, die_with_rank))
         for pool in pools:
             list(pool.map(abs, [1]))
         threading.Thread(target=queue.Queue().get, daemon=True).start()

@@ -16,7 +16,8 @@ dist.destroy_process_group()
 """
 RECEIVE_FIRST = "works = [dist.irecv(theirs, left), dist.isend(mine, right)]  # <- here"
 SEND_FIRST = "works = [dist.isend(mine, right), dist.irecv(theirs, left)]  # <- here"
-BATCHED = "works = dist.batch_isend_irecv([dist.P2POp(dist.irecv, theirs, left), dist.P2POp(dist.isend, mine, right)])"
+BATCHED = """batch = [dist.P2POp(dist.irecv, theirs, left), dist.P2POp(dist.isend, mine, right)]
+works = dist.batch_isend_irecv(batch)"""
 LARGE = 1 << 24
 
 

@@ -32,7 +32,7 @@ def torchrun(script, *arguments, ranks=2, options=("--standalone", "--local-addr
 
 
 def free_port():
-    """Below the ports that the kernel hands out, as another test's job could be given one of those meanwhile."""
+    """Below the ports that the kernel hands out, one of which another job could get meanwhile."""
     while True:
         port = 10000 + secrets.randbelow(20000)
         with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):

@@ -7,7 +7,8 @@ import textwrap
 SLOW_S = 3.2
 
 START = """\
-import atexit, concurrent.futures, logging, multiprocessing, multiprocessing.pool, os, pickle, signal, sys, threading, time
+import atexit, concurrent.futures, logging, multiprocessing, multiprocessing.pool
+import os, pickle, signal, sys, threading, time
 import torch
 import torch.distributed as dist
 
@@ -31,11 +32,11 @@ def note(value, write=os.write, results=results):
     write(results, f"{{value}}\\n".encode())
 
 
-def finish(pause=0, sleep=time.sleep, note=note, reduce=reduce, destroy=dist.destroy_process_group, write=os.write):
+def finish(pause=0, sleep=time.sleep, note=note, reduce=reduce, destroy=dist.destroy_process_group):
     sleep(pause)
     note(reduce(99))
     destroy()
-    write(1, b"finished\\n")
+    os.write(1, b"finished\\n")
 
 
 note(reduce(0))
@@ -64,7 +65,8 @@ HELPERS = [
     "timer = threading.Timer({pause}, score{n}); timer.daemon = True; timer.start()",
     "pool{n} = multiprocessing.pool.ThreadPool(1); pool{n}.apply_async(slow_score{n})",
     "pool{n} = concurrent.futures.ThreadPoolExecutor(1); pool{n}.submit(slow_score{n})",
-    "pool{n} = concurrent.futures.ThreadPoolExecutor(1); pool{n}.submit(time.sleep, {pause} + 0.1).add_done_callback(score{n})",
+    "pool{n} = concurrent.futures.ThreadPoolExecutor(1); "
+    "pool{n}.submit(time.sleep, {pause} + 0.1).add_done_callback(score{n})",
 ]
 PIECES = [
     *(LATE_HELPER.replace("HELPER", helper) for helper in HELPERS),
@@ -110,7 +112,8 @@ PIECES = [
     """
     total = torch.ones(1).to(device)
     time.sleep({pause} * (rank == {who}))
-    dist.group.WORLD._get_backend(device).allreduce([total]).wait() if rank == {who} else dist.all_reduce(total)
+    own_backend = dist.group.WORLD._get_backend(device)
+    own_backend.allreduce([total]).wait() if rank == {who} else dist.all_reduce(total)
     note(total.item())
     """,
     """
@@ -174,7 +177,7 @@ ENDINGS = [
 
 
 def generate(seed, backend):
-    """Return a job's source and its number of ranks. Each rank prints "finished", and writes `results<rank>`."""
+    """Return a job's source and its size. Each rank prints "finished", and writes `results<rank>`."""
     draw = random.Random(seed)
     ranks, count = draw.choice([2, 2, 3]), draw.randint(2, 5)
     slow = draw.randrange(count + 1)

@@ -13,7 +13,7 @@ from harness.commands import PYTHON, ROOT, TORCH, forkrun, guarded
 from harness.lab import TIME_LIMIT_S
 
 IS_NCCL2 = TORCH >= (2, 16)
-# On a GPU that the tests share, NCCL takes seconds to connect the ranks. That must not be the stall that is found.
+# On a GPU that the tests share, NCCL takes seconds to connect. That must not be the stall that is found.
 CONNECT_ON_GPU_S = 7
 
 CANNOT_RUN = {

@@ -1,4 +1,4 @@
-"""A job in which one rank tries, late, every call that its backend refuses, while its peer waits in a good one."""
+"""One rank tries every call that its backend refuses, while its peer waits in a good one."""
 
 # Rank 1 first learns what is refused from the backend itself, in a group of its own.
 TRY_REFUSED_CALLS = """
@@ -41,7 +41,8 @@ def zeros(dtype=torch.float32, change=lambda tensor: tensor, width=2):
 
 
 kinds = [(zeros(dtype), Op.SUM) for dtype in (torch.float32, torch.int16, torch.uint32, torch.complex64)]
-kinds += [(zeros(torch.int32), Op.BAND), (zeros(torch.bool), Op.AVG), (zeros(change=torch.Tensor.cpu), Op.SUM)]
+kinds += [(zeros(torch.int32), Op.BAND), (zeros(torch.bool), Op.AVG)]
+kinds += [(zeros(change=torch.Tensor.cpu), Op.SUM)]
 kinds += [(zeros(change=lambda tensor: tensor[:, ::2], width=4), Op.SUM)]
 kinds += [(zeros(change=lambda tensor: tensor.t().contiguous().t()), Op.SUM)]
 if device == "cpu":
