@@ -90,7 +90,8 @@ class PaperRun {
 
   // A call that has not started waits for no peer yet, but for what is ahead of it.
   const Call* first_in_the_way(const Rank& rank, const Call* call) {
-    const auto own = std::ranges::equal_range(queues_, &rank, {}, &Queue::rank);
+    const std::span own(std::ranges::lower_bound(queues_, &rank, {}, &Queue::rank),
+                        std::ranges::upper_bound(queues_, &rank, {}, &Queue::rank));
     const auto has_yet_to_start_it = [&](const Queue& queue) {
       return std::ranges::any_of(queue.steps,
                                  [&](const Queue::Step& step) { return step.is_call && step.call == call; });

@@ -186,7 +186,8 @@ std::optional<Fault> stall_at_timeout(const Job& job, const Rank& victim, Durati
   for (const Wait& wait : graph.waits()) {
     if (wait.kind == Wait::Kind::seen) stalled.push_back(&wait);
   }
-  std::ranges::stable_partition(stalled, [&](const Wait* wait) { return wait->rank == &victim; });
+  std::stable_partition(stalled.begin(), stalled.end(),
+                        [&](const Wait* wait) { return wait->rank == &victim; });
   const Ranks late = late_ranks(job, graph, stalled);
   std::vector<Side> sides = waiting_sides(job, stalled, late);
   if (sides.empty()) return std::nullopt;
