@@ -137,9 +137,12 @@ PyObject* function_around(PyObject* original, const char* name) {
   PyMethodDef& definition = definitions.emplace_back(
       PyMethodDef{name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(Function)),
                   METH_FASTCALL | METH_KEYWORDS, nullptr});
-  if (original != nullptr && PyCFunction_Check(original)) {
-    definition.ml_name = reinterpret_cast<PyCFunctionObject*>(original)->m_ml->ml_name;
-    definition.ml_doc = reinterpret_cast<PyCFunctionObject*>(original)->m_ml->ml_doc;
+  PyObject* plain = original != nullptr && PyInstanceMethod_Check(original)
+                        ? PyInstanceMethod_Function(original)
+                        : original;
+  if (plain != nullptr && PyCFunction_Check(plain)) {
+    definition.ml_name = reinterpret_cast<PyCFunctionObject*>(plain)->m_ml->ml_name;
+    definition.ml_doc = reinterpret_cast<PyCFunctionObject*>(plain)->m_ml->ml_doc;
   }
   return PyCFunction_New(&definition, original);
 }

@@ -32,9 +32,11 @@ def test_case(nccl, script):
     case, moved = cases.expectation(script), nccl.move(script)
     if script.stem == "split_group_skipped_by_a_member":  # Its calls do not block the CPU, so it can leave.
         case["verdict"].append("missing")
-    # Its error is a kernel's, which CUDA would raise on a later line.
+    if script.stem == "broadcast_different_memory_layout":  # NCCL's backends refuse the transposed tensor.
+        case["verdict"] = ["mismatch", "rank_failed"]
+    # Their errors are a kernel's, which CUDA would raise on a later line.
     advised = {"CUDA_LAUNCH_BLOCKING": 1, "TORCH_NCCL_RETHROW_CUDA_ERRORS": 0}
-    variables = advised if script.stem == KERNEL_FAILS else {}
+    variables = advised if script.stem in (KERNEL_FAILS, "rank_raises") else {}
     cases.check(nccl.run(moved, *cases.options_for(case), ranks=case["ranks"], **variables), moved, case)
 
 
