@@ -59,7 +59,7 @@ std::optional<Diagnosis> diagnose(const Snapshot& snapshot, const Patience& pati
   Diagnosis result = fault.response;
   result.finding = write_up(job, std::move(fault));
   // A cycle is written up as the deadlock that it seems to be, but nothing proves that.
-  if (result.finding.warning) result.finding.verdict = Verdict::stalled;
+  if (result.stall_kind == Diagnosis::StallKind::likely_cycle) result.finding.verdict = Verdict::stalled;
   return result;
 }
 
