@@ -239,7 +239,8 @@ def test_hosts_that_start_late_get_their_time_to_connect(lab, make_hosts, spread
 def test_a_host_that_cannot_listen_still_guards_its_own_ranks(lab, make_hosts, spread):
     body = """
         import socket
-        socket.create_server = lambda *_, **__: socket.socket().bind(("203.0.113.1", 0))  # Not this host's.
+        bind = socket.socket.bind
+        socket.socket.bind = lambda listener, _: bind(listener, ("203.0.113.1", 0))  # Not this host's.
         dist.init_process_group("gloo")
         dist.all_reduce(torch.ones(1, dtype=torch.int32 if dist.get_rank() == 1 else torch.float32))
     """
