@@ -63,8 +63,7 @@ Ending::Survey Ending::survey() {
     if (rank.fate.process_gone) continue;
     // NCCL can hang in its teardown, when peers are stuck. Exit handlers get all the time that they need.
     const bool is_stuck_in_teardown =
-        rank.exiting_for > settings_.grace ||
-        (rank.tearing_down && snapshot.now - rank.left_at.value_or(snapshot.now) > settings_.grace);
+        rank.tearing_down && snapshot.now - rank.left_at.value_or(snapshot.now) > settings_.grace;
     const bool waits_for_own_threads =
         rank.threads_complete && std::ranges::all_of(rank.threads, &Thread::idle);
     if (std::ranges::binary_search(trapped, rank.rank) || rank.exiting_for > settings_.grace) {

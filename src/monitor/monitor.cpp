@@ -51,11 +51,10 @@ Monitor::Monitor(board::Board& board, int starter)
                  .idle_limit = settings_.idle_limit,
                  .holds_calls = settings_.ends_job} {
   board.roster().stall_warning = settings_.stall_warning.count();
-  if (settings_.strict && link_plan_from_environment()) board.set(board::Roster::kStrict);
+  const std::optional<LinkPlan> plan = link_plan_from_environment();
+  if (plan && settings_.strict) board.set(board::Roster::kStrict);
   // Now, as the rank that started this process may make its first call before there is a scene.
-  if (const auto plan = link_plan_from_environment();
-      plan && settings_.ends_job && plan->is_for_several_hosts())
-    board.set(board::Roster::kClearsNewCalls);
+  if (plan && settings_.ends_job && plan->is_for_several_hosts()) board.set(board::Roster::kClearsNewCalls);
   // A job has a lobby and then a board, and should hear this once.
   if (board.path().find("-lobby-") != std::string::npos) return;
   try {
