@@ -25,6 +25,15 @@ struct World::SeriesState {
   std::optional<std::uint64_t> backend_count;
   int calls_in_backend = 0;
   bool keeps_no_count = false;
+  /// The latest call, from its check until the backend has taken it.
+  struct BeingSent {
+    int thread = 0;
+    board::Position position = 0;
+    Duration since{};
+    bool is_held = false;
+  };
+  std::optional<BeingSent> being_sent;
+  bool keeps_order_of_threads = true;
   /// For each line, digests of the first few different calls that it has made. Kept only between hosts.
   std::unordered_map<board::FrameId, std::vector<std::uint64_t>> calls_by_stack;
   std::unordered_map<board::FrameId, std::uint64_t> small_reductions_by_stack;

@@ -115,7 +115,7 @@ class World {
     bool needs_completion_time = false;  ///< It is on Gloo, and may be waited for out of our sight.
   };
 
-  /// Attaches the rank to the board, or throws. Unless it `holds`, enter() never waits or throws OutOfStep.
+  /// Attaches the rank to the board, or throws. Unless it `holds`, enter() never holds a call or throws.
   World(const std::string& board_path, int world_size, int rank, bool holds, std::unique_ptr<Host> host);
   ~World();
 
@@ -134,6 +134,7 @@ class World {
   void close_groups(Handle group);
 
   /// Publishes the call and looks at the peers'. If they disagree, it waits for the report and throws.
+  /// Another thread's call on the same series waits for this one's leave().
   Ticket enter(const CallSpec& call);
   /// Two ways to learn when a call that is `marked_on` a series has ended: from the backend's watchdog, if it
   /// has one, or, for a synchronous call, from the device.
@@ -232,6 +233,7 @@ class World {
   };
 
   Ticket record(const CallSpec& call, const std::optional<CudaStream>& on, Launch& launch);
+  static void let_earlier_call_go_first(SeriesState& series, std::unique_lock<std::mutex>& lock);
   board::RecordStatus status_on_queue(const CallSpec& call, bool can_mark, Launch& launch);
   std::uint16_t timing_flags(const CallSpec& call, const board::Record& record, std::uint64_t sequence,
                              bool can_mark) const;

@@ -16,6 +16,8 @@ using namespace std::chrono_literals;
 
 // The monitor waits up to 5 s for the other members, and then needs a moment to report.
 constexpr Duration kLongestHold = 10s;
+// A backend numbers a call as it takes it. One that keeps a call for longer than this is waiting for a peer.
+constexpr Duration kLongestHandOver = 1s;
 constexpr std::int64_t kMostMetricElements = 16;
 
 thread_local bool is_estimating_time = false;
@@ -119,23 +121,40 @@ bool World::needs_strict_check(const CallSpec& call, const board::Record& record
   return true;
 }
 
+// Without this, two threads can pass our check in one order and reach the backend in the other.
+void World::let_earlier_call_go_first(SeriesState& series, std::unique_lock<std::mutex>& lock) {
+  const auto& earlier = series.being_sent;
+  for (bool has_waited = false; earlier && earlier->thread != this_thread_slot().id; has_waited = true) {
+    if (!series.keeps_order_of_threads || series.slot == nullptr || !series.refusal.empty()) return;
+    if (!earlier->is_held && os::now() > earlier->since + kLongestHandOver) {
+      // That call may need this thread to go on, and a job should pay for that only once.
+      series.keeps_order_of_threads = !has_waited;
+      return;
+    }
+    lock.unlock();
+    std::this_thread::sleep_for(50us);
+    lock.lock();
+  }
+}
+
 World::Ticket World::record(const CallSpec& call, const std::optional<CudaStream>& on, Launch& launch) {
   Ticket ticket;
   std::unique_lock lock(mutex_);
   const auto found = groups_.find(call.group);
+  Group* group = found != groups_.end() ? found->second.get() : nullptr;
   const Signature& signature = call.signature;
-  if (found != groups_.end() && signature.root >= kNoRoot &&
-      signature.root < std::ssize(*found->second->members)) {
-    ticket.series = collectives_for(call, *found->second);
-  }
-  if (ticket.series && compare_with_backends_count(call, *found->second, *ticket.series))
+  if (group != nullptr && signature.root >= kNoRoot && signature.root < std::ssize(*group->members))
+    ticket.series = collectives_for(call, *group);
+  if (ticket.series && compare_with_backends_count(call, *group, *ticket.series))
     ticket.counted = ticket.series;
-  if (ticket.series && !is_sent(call, *found->second, *ticket.series, on)) return {.counted = ticket.counted};
+  if (ticket.series && !is_sent(call, *group, *ticket.series, on)) return {.counted = ticket.counted};
   if (ticket.series && is_point_to_point(signature.op))
-    ticket.series = channel_for(call, *found->second, *ticket.series);
-  if (!ticket.series) {
+    ticket.series = channel_for(call, *group, *ticket.series);
+  if (ticket.series) let_earlier_call_go_first(*ticket.series, lock);
+  // Meanwhile, another thread may have destroyed the group.
+  if (!ticket.series || ticket.series->slot == nullptr) {
     area().unchecked.fetch_add(1, std::memory_order_relaxed);
-    return ticket;
+    return {.counted = ticket.counted};
   }
   SeriesState& series = *ticket.series;
   // Between hosts, the call that could not pair may have been sent before anyone knew.
@@ -146,7 +165,7 @@ World::Ticket World::record(const CallSpec& call, const std::optional<CudaStream
   }
   if (!series.refusal.empty()) throw OutOfStep(series.refusal);
 
-  const Ranks& members = *found->second->members;
+  const Ranks& members = *group->members;
   const Caller caller = host_->caller(writer_);
   board::Record& record = ticket.record;
   record.signature = signature;
@@ -199,14 +218,16 @@ World::Ticket World::record(const CallSpec& call, const std::optional<CudaStream
       note_unchecked(series.judged ? series.why_unchecked : Unchecked::unknown_backend, series.label);
     return ticket;
   }
+  series.being_sent = {this_thread_slot().id, ticket.position, Duration(record.time)};
   if (const auto dispute = series.peer_check.look(record)) {
     ticket.disputed = true;
-    if (holds_ && !malformed && !dispute->refused_alike && !may_be_refused(call, *found->second, series))
+    if (holds_ && !malformed && !dispute->refused_alike && !may_be_refused(call, *group, series))
       hold(ticket, lock, std::nullopt);
   } else if (!series.peer_check.sees_all_members() && !malformed &&
-             needs_strict_check(call, record, series) && !may_be_refused(call, *found->second, series)) {
+             needs_strict_check(call, record, series) && !may_be_refused(call, *group, series)) {
     const board::StrictCheck strict_check = board::ask_for_strict_check(board_, area(), ticket.position);
     if (!strict_check.is_answered) area().unchecked.fetch_add(1, std::memory_order_relaxed);
+    series.being_sent->since = os::now();
     if (strict_check.objection) hold(ticket, lock, strict_check.objection);
   }
   return ticket;
@@ -255,6 +276,7 @@ void World::hold(Ticket& ticket, std::unique_lock<std::mutex>& lock,
   SeriesState& series = *ticket.series;
   writer_.set_state(ticket.position, CallState::held);
   area().disputes.fetch_add(1);
+  series.being_sent->is_held = true;
   const Duration deadline = os::now() + kLongestHold;
   for (Duration pause = 50us;; pause = std::min<Duration>(2 * pause, 10ms)) {
     lock.unlock();
@@ -270,6 +292,7 @@ void World::hold(Ticket& ticket, std::unique_lock<std::mutex>& lock,
     }
   }
   area().disputes.fetch_sub(1);
+  series.being_sent = {this_thread_slot().id, ticket.position, os::now()};
   writer_.set_state(ticket.position, CallState::entered);
 }
 
@@ -290,6 +313,7 @@ void World::leave(const CallSpec& call, const Ticket& ticket, CallState state, H
   if (!ticket.series) return;
   mark_wait(0, 0, {});
   SeriesState& series = *ticket.series;
+  if (series.being_sent && series.being_sent->position == ticket.position) series.being_sent.reset();
   if (series.slot == nullptr) return;
   if (state == CallState::withdrawn) {
     writer_.withdraw(*series.slot, ticket.record.sequence, ticket.position);
@@ -339,50 +363,6 @@ void World::end_batch(Handle group, Handle work) {
   const bool has_calls = batch && batch.mapped().queued;
   note_for(work) = has_calls ? std::move(batch.mapped()) : WorkNote{};
   if (has_calls) note_for(work).work = work;
-}
-
-World::WorkNote& World::note_for(Handle work) {
-  return works_[(work >> 4U) * 0x9e3779b97f4a7c15U >> 54U];
-}
-
-World::Wait World::begin_wait(Handle work, bool bounded) {
-  const std::lock_guard lock(mutex_);
-  WorkNote& note = note_for(work);
-  if (note.work != work) return {};
-  const Duration now = os::now();
-  if (note.queued) {
-    const std::uint8_t queue = host_->current_queue(note.device);
-    writer_.set_awaited(note.position, queue);
-    for (const board::Position position : note.rest_of_batch) writer_.set_awaited(position, queue);
-    if (note.position == unseen_wait_.position || !note.rest_of_batch.empty()) unseen_wait_ = {};
-  }
-  mark_wait(note.series, note.sequence, now, bounded);
-  // Only the first wait takes any time.
-  if (std::exchange(note.was_waited_for, true)) return {};
-  if (!note.queued) times_of(note.position).wait_began.store(now.count(), std::memory_order_relaxed);
-  return {note.position, note.device, note.queued, note.is_timed_on_device, note.awaits_marks};
-}
-
-bool World::end_wait(const Wait& wait, Handle work, bool failed) {
-  mark_wait(0, 0, {});
-  if (wait.position != 0 && !wait.is_queued)
-    times_of(wait.position).wait_ended.store(os::now().count(), std::memory_order_release);
-  if (!failed) return false;
-  const std::lock_guard lock(mutex_);
-  const WorkNote& note = note_for(work);
-  if (note.work != work) return false;
-  if (note.barrier && area().release.load() == note.series) return true;
-  writer_.set_state(note.position, CallState::failed);
-  for (board::Slot& slot : area().slots) {
-    if (slot.key.load() == note.series) slot.distrust_from(note.sequence + 1);
-  }
-  return false;
-}
-
-void World::mark_wait(board::SeriesKey series, std::uint64_t sequence, Duration since, bool bounded) {
-  const ThreadSlot slot = this_thread_slot();
-  if (slot.index >= board::kThreads) return;
-  board::write_wait(area().threads[slot.index], {series, sequence, since.count(), slot.id, bounded ? 1 : 0});
 }
 
 Caller World::caller() {

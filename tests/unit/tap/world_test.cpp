@@ -132,6 +132,42 @@ TEST_F(TwoWorlds, ThreadsOfOneRankMayCallAtOnce) {
   EXPECT_EQ(first.recorded_calls(), 2 * kCalls);
 }
 
+TEST_F(TwoWorlds, AThreadsCallWaitsUntilTheBackendHasTakenTheOneBefore) {
+  const CallSpec earlier = call_of(Op::all_reduce, 1);
+  const World::Ticket ticket = first.enter(earlier);
+  auto later = std::async(std::launch::async, [&] { send(first, call_of(Op::all_reduce, 2)); });
+  EXPECT_EQ(later.wait_for(std::chrono::milliseconds(20)), std::future_status::timeout);
+  first.leave(earlier, ticket, CallState::sent, 0);
+  later.get();
+  EXPECT_EQ(first.recorded_calls(), 2);
+}
+
+TEST_F(TwoWorlds, AThreadsCallDoesNotTakeThePlaceOfOneThatIsHeld) {
+  send(first, call_of(Op::all_reduce, 1));
+  auto held = std::async(std::launch::async, [&] { send(second, call_of(Op::all_reduce, 2)); });
+  await_hold();
+  auto later = std::async(std::launch::async, [&] { send(second, call_of(Op::all_reduce, 1)); });
+  EXPECT_EQ(later.wait_for(std::chrono::milliseconds(1200)), std::future_status::timeout);
+  first.board().set(board::BoardHeader::kReported);
+  EXPECT_THROW(held.get(), OutOfStep);
+  EXPECT_THROW(later.get(), OutOfStep);
+}
+
+TEST_F(TwoWorlds, AThreadsCallGoesOutIfTheBackendKeepsTheOneBefore) {
+  first.enter(call_of(Op::monitored_barrier, 0));
+  EXPECT_TRUE(std::async(std::launch::async, [&] { return send(first, call_of(Op::all_reduce, 1)); }).get());
+  EXPECT_EQ(first.recorded_calls(), 2);
+}
+
+TEST_F(TwoWorlds, AGroupMayBeDestroyedWhileAThreadsCallWaits) {
+  first.enter(call_of(Op::all_reduce, 1));
+  auto later = std::async(std::launch::async, [&] { return send(first, call_of(Op::all_reduce, 2)); });
+  later.wait_for(std::chrono::milliseconds(20));
+  first.close_groups(kGroup);
+  EXPECT_TRUE(later.get());
+  EXPECT_EQ(first.recorded_calls(), 1);
+}
+
 // As Megatron makes them: every rank is told of every group.
 TEST(LargeWorld, CallsAreStillComparedAfterTensOfThousandsOfGroups) {
   constexpr int kSize = 16384;
