@@ -184,7 +184,6 @@ constexpr auto kKnownErrors = std::to_array<KnownError>({
     {"NCCL operation was cancelled", secondary},
     {"commRevoke failed", secondary},
 
-    {kCutMessage, kNoKind, message_cut_off},
     {"expected, but not set", kNoKind, launcher_variables_missing},
     {"unrecognized arguments: --local-rank", kNoKind, local_rank_argument},
     {"unrecognized arguments: --local_rank", kNoKind, local_rank_argument},

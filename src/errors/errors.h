@@ -8,9 +8,6 @@
 
 namespace lockstep {
 
-/// Stands for the message of a traceback that is cut off.
-inline constexpr std::string_view kCutMessage = "the log ends before its message";
-
 struct KnownError {
   std::string_view text;
   /// Without a kind, the words count only in an exception: healthy jobs log some of them too.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "evidence/attempts/attempt_reader.h"
 #include "evidence/attempts/attempts.h"
@@ -94,6 +95,27 @@ std::vector<Duration> times_of_failure(const Attempt& attempt) {
   return times;
 }
 
+// Most hosts print no progress of their own. But a call that began well after the port went down shows it.
+bool was_outlived(const Event& port_down, const Attempt& attempt) {
+  constexpr Duration kClocksAndQueues = std::chrono::minutes(5);
+  const auto first = std::ranges::find_if(attempt, [](const Event* event) { return event->as<Timeout>(); });
+  if (first == attempt.end() || !port_down.time) return false;
+  const std::optional<Duration> time = (*first)->time;
+  const std::optional<Duration> limit = (*first)->as<Timeout>()->limit;
+  return time && limit && *time - *limit > *port_down.time + kClocksAndQueues;
+}
+
+// Every rank of a host tells of its ports, perhaps each in a file of its own.
+void add_ports_down(AttemptReader& reader) {
+  std::set<std::pair<std::string, std::string>> seen;
+  for (const Event* event : reader.events()) {
+    const PortDown* down = event->as<PortDown>();
+    if (down != nullptr && !was_outlived(*event, reader.events()) &&
+        seen.emplace(down->host, down->port).second)
+      reader.builder().snapshot().ports_down.push_back({down->host, down->port, reader.quote_of(*event)});
+  }
+}
+
 void add_attempt(const Logs& logs, const Attempt& attempt, bool is_last, SnapshotBuilder& builder) {
   Snapshot& snapshot = builder.snapshot();
   for (const Event* event : attempt) {
@@ -105,6 +127,7 @@ void add_attempt(const Logs& logs, const Attempt& attempt, bool is_last, Snapsho
   add_exit_states(reader);
   add_calls(reader);
   add_absences(reader);
+  add_ports_down(reader);
   for (std::string& assumption : reader.rank_resolver().assumptions())
     snapshot.caveats.push_back(std::move(assumption));
   const auto has_exit_by = [&](Exit::By by) {

@@ -325,6 +325,13 @@ struct JobEvent {
   Quote quote;
 };
 
+/// An InfiniBand or RoCE port that went down, after which the log shows no progress.
+struct PortDown {
+  std::string host;  ///< As NCCL names it. Empty if the line has lost its prefix.
+  std::string port;  ///< "mlx5_0:1". Older releases of NCCL do not name it.
+  Quote quote;
+};
+
 /// How much the source of the evidence can know. The defaults are a monitor's.
 struct Coverage {
   bool is_whole = true;   ///< Nothing that a rank in the snapshot did, or that became of it, is left out.
@@ -344,6 +351,7 @@ struct Snapshot {
   Coverage coverage;
   bool interrupted = false;            ///< The user or a scheduler has told the job to stop.
   std::vector<JobEvent> events;        ///< In order.
+  std::vector<PortDown> ports_down;    ///< Each port once. Only logs show them.
   std::optional<int> launcher_blames;  ///< torchrun's "Root Cause".
   std::vector<std::string> caveats;    ///< What had to be assumed in reading the evidence.
   std::vector<CallSeries> all_series;

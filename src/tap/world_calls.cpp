@@ -181,7 +181,8 @@ World::Ticket World::record(const CallSpec& call, const std::optional<CudaStream
   record.handling = caller.handling;
   record.in_backward = caller.in_backward;
   record.training = area().training.load(std::memory_order_relaxed);
-  record.thread = (this_thread_slot().index + 1) & 0x7fU;
+  const ThreadSlot thread = this_thread_slot();
+  record.thread = (thread.index + 1) & 0x7fU;
   if (series.queued) record.queue = host_->current_queue(call.device);
   // Elsewhere, tensors that are sent together are sent as one, and only their total matters.
   if (!series.queued && call.coalesced) record.signature.shares_digest = 0;
@@ -218,7 +219,7 @@ World::Ticket World::record(const CallSpec& call, const std::optional<CudaStream
       note_unchecked(series.judged ? series.why_unchecked : Unchecked::unknown_backend, series.label);
     return ticket;
   }
-  series.being_sent = {this_thread_slot().id, ticket.position, Duration(record.time)};
+  series.being_sent = {thread.id, ticket.position, Duration(record.time)};
   if (const auto dispute = series.peer_check.look(record)) {
     ticket.disputed = true;
     if (holds_ && !malformed && !dispute->refused_alike && !may_be_refused(call, *group, series))

@@ -48,6 +48,8 @@ constexpr auto kRetryRows = std::to_array<RetryRow>({
     {"the-ranks-cannot-reach-each-other/peer-access", Retry::no, kSameNetwork},
     {"the-ranks-cannot-reach-each-other/infiniband", Retry::yes, "a transfer between hosts failed",
      Hosts::suspect},
+    {"the-ranks-cannot-reach-each-other/port-down", Retry::yes, "a link between hosts went down",
+     Hosts::suspect},
     {"the-ranks-cannot-reach-each-other/all-came", Retry::yes,
      "all ranks made the call, so a link or a GPU failed"},
     {"the-ranks-cannot-reach-each-other/unknown", Retry::yes, "a link failed, and no rank was out of step"},
@@ -120,6 +122,7 @@ std::vector<std::string> hosts_at_fault(const Job& job, const Fault& fault) {
   std::set<std::string> hosts;
   if (fault.event != nullptr) hosts.insert(fault.event->host);
   for (const SilentHost* host : fault.silent_hosts) hosts.insert(host->name);
+  for (const PortDown& port : ports_behind(job, fault)) hosts.insert(port.host);
   for (const int culprit : fault.culprits()) {
     if (const Rank* rank = job.rank(culprit)) hosts.insert(rank->host);
   }

@@ -116,6 +116,10 @@ Match all_members_came(const FaultQuery& q) {
   return q.fault.culprits().empty() && have_all_come(q.job, q.fault);
 }
 
+Match a_port_went_down(const FaultQuery& q) {
+  return !ports_behind(q.job, q.fault).empty();
+}
+
 // nccl2's lines give no call, size or number, so a mismatch reads just as a dead link does.
 Match all_timed_out_in_unnamed_calls(const FaultQuery& q) {
   const auto has_unnamed_call = [&](const Rank& rank) {
@@ -333,6 +337,12 @@ constexpr Rule kHangRules[] = {
      "The ranks that time out are the ones that waited. Find the rank that did not, and read its last lines: "
      "it may have been evaluating, saving or loading data, or have skipped the call. If every rank timed out "
      "here, suspect the network."},
+    {"the-ranks-cannot-reach-each-other/port-down",
+     {stalled, Verdict::infrastructure},
+     kExactError + 3,
+     a_port_went_down,
+     "NCCL saw {ports} go down, and the log shows no progress after that. That is probably the cause, and "
+     "then a longer timeout will not help. Check `ibstat`, the cable and the switch there."},
     {"the-ranks-cannot-reach-each-other/all-came",
      {stalled},
      kCallsAlone + 95,

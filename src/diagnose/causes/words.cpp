@@ -141,7 +141,15 @@ std::string name_metrics(std::vector<std::string> names) {
   return listed(names);
 }
 
+std::string name_ports(std::span<const PortDown> ports) {
+  const PortDown& first = ports.front();
+  return fmt::format("{}{}{}", first.port.empty() ? "an InfiniBand or RoCE port" : "port " + first.port,
+                     first.host.empty() ? "" : " of " + first.host,
+                     ports.size() == 1 ? "" : fmt::format(" and {} more", ports.size() - 1));
+}
+
 std::string fact(std::string_view name, const FaultQuery& query, const Match& match) {
+  if (name == "ports") return name_ports(ports_behind(query.job, query.fault));
   const RankSet& side = match.side != nullptr ? *match.side : query.fault.sides[0];
   const RankSet* other = query.other_than(side);
   if (name == "pass") return std::to_string(FaultQuery::training_of(side).backward_passes);

@@ -250,9 +250,7 @@ std::string describe_failure(const RankSet& side, bool several) {
 
 std::string describe_live(const Job& job, const RankSet& side) {
   const Rank& rank = *side.representative;
-  const Thread* thread = main_thread(rank);
-  std::string action(
-      name_activity(is_halted(rank.activity) || thread == nullptr ? rank.activity : thread->activity));
+  std::string action(name_activity(activity_of(rank)));
   if (rank.tearing_down) action = "destroying its groups";
   if (side.earlier_call != nullptr)
     return action + "; its stack cannot be read, and its last call was made here";

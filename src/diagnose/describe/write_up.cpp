@@ -165,6 +165,7 @@ std::vector<Quote> quotes_for(const Job& job, const Fault& fault, const Sides& s
     }
   };
   if (fault.event != nullptr) quotes.push_back(fault.event->quote);
+  if (const auto ports = ports_behind(job, fault); !ports.empty()) quotes.push_back(ports[0].quote);
   for (const RankSet* side : sides) {
     if (side->representative != nullptr) add(side->representative->quotes, side == sides[0] ? 2 : 1);
   }
@@ -190,10 +191,10 @@ std::string describe_hosts(const Job& job, const Ranks& culprits, bool with_devi
 
 std::vector<std::string> hosts_of(const Job& job) {
   std::set<std::string> hosts;
-  for (const Rank& rank : job.ranks()) {
-    if (!rank.host.empty()) hosts.insert(rank.host);
-  }
+  for (const Rank& rank : job.ranks()) hosts.insert(rank.host);
   for (const SilentHost& host : job.snapshot().silent_hosts) hosts.insert(host.name);
+  for (const PortDown& port : job.snapshot().ports_down) hosts.insert(port.host);
+  hosts.erase("");
   return {hosts.begin(), hosts.end()};
 }
 

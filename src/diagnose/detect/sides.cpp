@@ -17,12 +17,9 @@ auto likeness(const RankSet& side) {
   std::string words = side.call != nullptr ? describe(side.call->signature) : "";
   if (side.exception != nullptr) words.append(side.exception->type).append(first_line_of(*side.exception));
   const Rank& rank = *side.representative;
-  const Thread* thread = main_thread(rank);
   std::array<int, 4> state{};
   if (side.role == Role::live) {
-    const bool goes_by_thread = thread != nullptr && !is_halted(rank.activity);
-    state = {static_cast<int>(goes_by_thread ? thread->activity : rank.activity), rank.tearing_down ? 1 : 0,
-             rank.threads_complete ? 1 : 0};
+    state = {static_cast<int>(activity_of(rank)), rank.tearing_down ? 1 : 0, rank.threads_complete ? 1 : 0};
   } else if (side.role == Role::gone) {
     state = {static_cast<int>(rank.exit_state.kind), rank.exit_state.status, rank.exit_state.signal,
              rank.left_at ? 1 : 0};
@@ -139,6 +136,14 @@ bool have_all_come(const Job& job, const Fault& fault) {
   };
   return fault.series && job.have_all_made(*fault.series, fault.sequence) && !are_ends_unequal(job, fault) &&
          (job.coverage().is_whole || std::ranges::none_of(fault.sides, is_further));
+}
+
+std::span<const PortDown> ports_behind(const Job& job, const Fault& fault) {
+  const Exception* error = fault.sides.empty() ? nullptr : fault.sides[0].exception;
+  const bool has_lost_link =
+      fault.verdict == Verdict::infrastructure && error != nullptr && error->facts.kind == ErrorKind::network;
+  const bool has_waited = fault.verdict == Verdict::stalled && fault.culprits().empty();
+  return has_lost_link || has_waited ? job.snapshot().ports_down : std::span<const PortDown>();
 }
 
 void add_victims(const Job& job, Fault& fault) {

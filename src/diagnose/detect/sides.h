@@ -33,6 +33,9 @@ bool are_ends_unequal(const Job& job, const Fault& fault);
 /// Every member is known to have made the fault's call, and none waited in a later one.
 bool have_all_come(const Job& job, const Fault& fault);
 
+/// The ports that went down, if the fault is one that a broken link can cause.
+std::span<const PortDown> ports_behind(const Job& job, const Fault& fault);
+
 /// Adds the ranks outside the fault's sides, where they wait or waited.
 void add_victims(const Job& job, Fault& fault);
 

@@ -155,11 +155,6 @@ std::optional<Fault> stall_by_stale_dumps(const Facts& facts) {
   return fault;
 }
 
-Activity activity_of(const Rank& rank) {
-  const Thread* thread = main_thread(rank);
-  return thread != nullptr ? thread->activity : rank.activity;
-}
-
 std::optional<Fault> stall_of_all(const Facts& facts) {
   const Job& job = facts.job;
   const SettleTimes& times = facts.settle_times;
@@ -184,8 +179,9 @@ std::optional<Fault> stall_of_all(const Facts& facts) {
   }
   // A rank that polls may be caught in its moment awake.
   for (RankSet& side : sides) {
-    if (activity_of(*side.representative) == Activity::computing && sleeper_at.contains(side.stack))
-      side.representative = sleeper_at[side.stack];
+    const auto sleeper = sleeper_at.find(side.stack);
+    if (activity_of(*side.representative) == Activity::computing && sleeper != sleeper_at.end())
+      side.representative = sleeper->second;
   }
   return Fault{.verdict = Verdict::stalled,
                .sign = Sign::all_asleep,

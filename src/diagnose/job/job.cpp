@@ -132,6 +132,10 @@ const Thread* main_thread(const Rank& rank) {
   return rank.threads.empty() ? nullptr : &rank.threads.front();
 }
 
+Activity activity_of(const Rank& rank) {
+  return rank.threads.empty() || is_halted(rank.activity) ? rank.activity : rank.threads.front().activity;
+}
+
 bool has_dump(const Rank& rank) {
   return std::ranges::count(rank.quotes, 0U, &Quote::line) > 0;
 }

@@ -84,6 +84,9 @@ std::uint64_t calls_made(const Rank& rank, SeriesId series);
 /// Null if no thread is known.
 const Thread* main_thread(const Rank& rank);
 
+/// What its main thread does, unless the whole process is halted.
+Activity activity_of(const Rank& rank);
+
 bool has_dump(const Rank& rank);
 
 /// It reached its end, with status 0.

@@ -19,6 +19,8 @@ struct Departure {
   std::vector<const Call*> skipped;  ///< Those of them that `call` had followed in turn.
   bool is_repeated = false;          ///< The rank went this way again later.
   const Call* early = nullptr;       ///< If it comes of two calls that changed places, the first of them.
+
+  bool has_skipped(const Call& one) const { return std::ranges::count(skipped, &one) > 0; }
 };
 
 struct Swap {
@@ -115,7 +117,7 @@ std::optional<Swap> swap_behind(const Job& job, Likeness& likeness, const Depart
                                 const Call& usual, const std::unordered_set<std::uint64_t>& pairs_in_job) {
   const Call* call = departure.call;
   const Rank& rank = *departure.rank;
-  const bool has_skipped = std::ranges::count(departure.skipped, &usual) > 0;
+  const bool has_skipped = departure.has_skipped(usual);
   if (has_skipped && came_just_before(likeness, departure, usual)) return Swap{call - 2, call - 1};
   if (departure.early != nullptr) return Swap{departure.early, departure.early + 1};
   if (call == &rank.calls.back()) {
@@ -179,7 +181,7 @@ std::vector<Stray> strays_from_habit(const Job& job, Likeness& likeness, const R
     if ((one.is_repeated ? ranks_by_pair : once_by_pair)[pair_of(likeness, before, *one.call)] > 1) continue;
     for (const Call* usual : one.usual) {
       if (!witnessed.contains(going_on(likeness, *one.rank, before, *usual))) continue;
-      const bool has_skipped = std::ranges::count(one.skipped, usual) > 0;
+      const bool has_skipped = one.has_skipped(*usual);
       // Both ends may have left out a transfer.
       const bool is_lacked =
           !is_point_to_point(usual->signature.op) || ends_that_departed[transfer_before(one, *usual)] == 1;

@@ -82,6 +82,7 @@ std::vector<LineFormat> make_table() {
       {frame_of_finding, "collective stack trace:", R"(^~(\S+) at (\S+):(\d+)$)", unjoined_call},
       // Errors outside tracebacks.
       {nccl_warning, "NCCL WARN ", "NCCL WARN"},
+      {port_down, "port error", R"(NET/IB\w*~:~(?:(\w{1,32}:\d{1,3})~)?Got~[a-z -]{0,24}event~:~port error)"},
       {waiting_to_form, "Waiting in store based barrier", R"(world_size=)" + rank},
       {last_nccl_error, "Last error:", "Last error:$"},
       {error_was_fatal, "HYDRA_FULL_ERROR=1 for a complete", "HYDRA"},

@@ -40,6 +40,7 @@ enum class Meaning : std::uint8_t {
   field_of_finding,   ///< key, value
   frame_of_finding,   ///< function, file, line
   nccl_warning,       ///< none
+  port_down,          ///< device and port
   waiting_to_form,    ///< world size
   last_nccl_error,    ///< none; the next line has it
   nccls_reason,       ///< the reason for the latest error

@@ -90,9 +90,12 @@ const std::vector<Prefix>& prefixes() {
          r.line_source.host = c[1];
          r.line_source.pid = c.number(2);
        }},
-      // NCCL's own lines. Its name for a host need not be the launcher's.
-      {R"(^[\w.-]+:(\d+):\d+ \[\d+\] )",
-       [](Record& r, const Captures& c) { r.line_source.pid = c.number(1); }},
+      // NCCL's own lines.
+      {R"(^([\w.-]+):(\d+):\d+ \[\d+\] )",
+       [](Record& r, const Captures& c) {
+         r.nccls_host = c[1];
+         r.line_source.pid = c.number(2);
+       }},
       // vLLM's logger.
       {R"(^(INFO|WARNING|ERROR) (\d\d)-(\d\d) )" + kClock + R"( \[?[\w./]+:\d+\] ?)",
        [](Record& r, const Captures& c) {

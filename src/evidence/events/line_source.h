@@ -39,6 +39,7 @@ struct Record {
   bool tags_first_line_only = false;  ///< The rest of its message has no prefix.
   std::string_view logger_id;         ///< torchrun's process or thread.
   std::string_view group;             ///< c10d's name for the group of which nccl2 speaks.
+  std::string_view nccls_host;        ///< It need not be the launcher's name for the host.
 };
 
 /// What a path says of all lines in the file: torchrun's `attempt_0/3/stderr.log`, or `rank3.log`.

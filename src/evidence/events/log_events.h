@@ -131,7 +131,7 @@ struct Printed {
 
 struct Event {
   std::variant<Error, Timeout, GroupStatus, Alarm, LibraryCheck, Exit, Stopped, CtrlC, OutOfMemory, Finished,
-               Start, Size, Printed, Sample>
+               Start, Size, Printed, Sample, PortDown>
       what;
   LineSource line_source;  ///< For an Exit, the process that ended.
   /// What the message calls its writer. In a subgroup, that is not the global rank.
@@ -147,7 +147,7 @@ struct Event {
     return std::get_if<What>(&what);
   }
 
-  bool tells_of_trouble() const { return !as<Finished>() && !as<Start>() && !as<Size>(); }
+  bool tells_of_trouble() const { return !as<Finished>() && !as<Start>() && !as<Size>() && !as<PortDown>(); }
 };
 
 /// The events of all logs, and what they share.

@@ -50,7 +50,8 @@ bool is_launchers_own(const Exception& exception, const Stack& stack) {
 bool is_harmless_warning(std::string_view text) {
   static const Pattern kHarmless =
       R"(ibv_(?:open_device|get_device_list|query_\w+)|libibverbs|libmlx|[Pp]lugin|No device found|Could not (?:find|open)|)"
-      R"(NET/OFI|Got (?:non-fatal )?async event|\[(?:Proxy )?Service|Connection closed by|retrying|deprecated|[Ii]gnoring)";
+      R"(NET/OFI|Got (?:non-fatal )?async (?:error )?event|GID table changed|\[(?:Proxy )?Service|Connection closed by|)"
+      R"(retrying|deprecated|[Ii]gnoring)";
   return kHarmless.find(text).has_value();
 }
 
@@ -98,14 +99,17 @@ class LogReader {
     stack_lines_.finish();
     tool_lines_.finish();
     if (last_warning_) events_.add_again(std::move(*last_warning_));
+    for (auto& [port, event] : ports_down_) {
+      if (event.line > aftermath_.last_progress()) events_.add_again(std::move(event));
+    }
     std::vector<Event>& events = logs_.files.back().events = events_.finish(last_line_, aftermath_);
     prose_.drop_mentions(events);
     logs_.files.back().outlived = events_.last_outlived();
     logs_.files.back().ominous_line = last_lines_.ominous_line();
-    if (std::ranges::none_of(events, &Event::tells_of_trouble)) add_last_sign(events);
     for (Event& event : events) {
       if (auto* error = std::get_if<Error>(&event.what)) identify(error->exception, logs_.code.stacks);
     }
+    if (std::ranges::none_of(events, &Event::tells_of_trouble)) add_last_sign(events);
   }
 
  private:
@@ -130,6 +134,7 @@ class LogReader {
   void take_exception(const Record& record, Error error, bool follows_previous);
   void take_message(const Record& record, std::string_view message);
   bool add_reason(const Record& record, std::string_view reason);
+  void take_port_down(const Record& record, std::string_view port);
   void apply(const Record& record, Meaning meaning, const Captures& found);
 
   Logs& logs_;
@@ -155,6 +160,7 @@ class LogReader {
   std::optional<Event> cut_traceback_;
   std::optional<Event> traced_timeout_;
   std::optional<Event> last_warning_;
+  std::map<std::pair<std::string, std::string>, Event> ports_down_;  // The latest for each host and port.
 };
 
 void LogReader::take(const Record& record) {
@@ -163,8 +169,11 @@ void LogReader::take(const Record& record) {
   Tracebacks::Outcome outcome = tracebacks_.take(record);
   if (outcome.ends) cut_traceback_.reset();
   if (outcome.ends && !outcome.error) last_lines_ = {};
-  if (outcome.begins)
-    cut_traceback_ = events_.event_of(record, Error{{"an exception", std::string(kCutMessage)}});
+  if (outcome.begins) {
+    cut_traceback_ = events_.event_of(record, Error{{.type = "an exception",
+                                                     .message = "the log ends before its message",
+                                                     .facts = {.code = ErrorCode::message_cut_off}}});
+  }
   if (outcome.is_taken) return;
   std::optional<std::string_view> message;
   if (last_error_of_ == record.line_source && !record.text.empty()) {
@@ -266,6 +275,15 @@ void LogReader::take_message(const Record& record, std::string_view message) {
   events_.add_error(std::move(told), false);
 }
 
+void LogReader::take_port_down(const Record& record, std::string_view port) {
+  constexpr std::size_t kMostPorts = 1024;
+  constexpr std::size_t kLongestHost = 255;
+  const PortDown down{std::string(record.nccls_host.substr(0, kLongestHost)), std::string(port)};
+  if (ports_down_.size() == kMostPorts) ports_down_.erase(ports_down_.begin());
+  ports_down_.insert_or_assign({down.host, down.port}, events_.event_of(record, down));
+  aftermath_.mark_moment();
+}
+
 void LogReader::apply(const Record& record, Meaning meaning, const Captures& found) {
   switch (meaning) {
     case Meaning::waiting_to_form:
@@ -293,6 +311,8 @@ void LogReader::apply(const Record& record, Meaning meaning, const Captures& fou
     case Meaning::lost_host:
       // SLURM's words for the same thing are a known symptom.
       return take_message(record, std::string("Node failure on ").append(found[1]));
+    case Meaning::port_down:
+      return take_port_down(record, found[1]);
     case Meaning::out_of_memory:
       return events_.add(record, OutOfMemory{});
     case Meaning::world_size:

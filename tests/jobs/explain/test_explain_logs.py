@@ -395,7 +395,12 @@ ROWS = {
         says="set_device",
     ),
     "a start that never ends": Row(STORE_BARRIER + "worker_count=2)\n", "setup", []),
-    "a traceback that is cut off": Row("\n".join(traceback("KeyError").splitlines()[:-1]), "error", []),
+    "a traceback that is cut off": Row(
+        "\n".join(traceback("KeyError").splitlines()[:-1]),
+        "error",
+        [],
+        says="the log ends before its message",
+    ),
     "only a restart": Row(
         "[default] Worker group FAILED. 3/3 attempts left; will restart worker group", "rank_failed", []
     ),

@@ -103,7 +103,6 @@ std::vector<RuleExample> examples_by_words() {
       {"a-rank-was-killed-by-a-signal/heap", "double free or corruption (out)"},
       {"a-gradient-was-ready-twice/error", "Expected to mark a variable ready only once."},
       {"every-rank-raised-the-same-error/fp16", "Current loss scale already at minimum"},
-      {"the-cause-is-elsewhere/cut-traceback", std::string(kCutMessage)},
       {"a-model-prepared-twice/error", "fully_shard has already been applied to the following module"},
       {"fsdp-finds-no-layer-to-wrap/error", "Could not find the transformer layer class Block in the model."},
       {"parameters-unused-on-some-ranks/error", "Expected to have finished reduction in the prior iteration"},
@@ -164,6 +163,10 @@ std::vector<RuleExample> examples_of_errors() {
          snapshot.silent_hosts = {{"node2", {1}}};
        }),
        half_seen},
+      {"the-cause-is-elsewhere/cut-traceback", log_with("x", "KeyError").with([](Snapshot& snapshot) {
+         snapshot.ranks[0].exit_state.exception.value().facts.code = ErrorCode::message_cut_off;
+       }),
+       log_with("the log ends before its message", "KeyError")},
       {"the-cause-is-elsewhere/unseen-rank", half_seen, alone},
       {"the-ranks-cannot-reach-each-other/unknown", alone, half_seen},
       {"the-cause-is-elsewhere/rendezvous",

@@ -4,6 +4,10 @@
 namespace lockstep::fixtures {
 namespace {
 
+Fixture after_port_error(const Fixture& job) {
+  return job.in_log().with([](Snapshot& snapshot) { snapshot.ports_down = {{"node2", "mlx5_0:1"}}; });
+}
+
 using namespace std::chrono_literals;
 
 Fixture late_in(const std::string& what) {
@@ -140,6 +144,7 @@ std::vector<RuleExample> examples_of_waits() {
        unnumbered(Fixture("call()", {"1:all_reduce", "1:all_reduce"}).in_log()), all_came.in_log()},
       {"the-ranks-cannot-reach-each-other/first-call", counts_unknown(first_call), counts_unknown(asleep)},
       {"one-rank-is-busy-for-too-long/unknown-rank", counts_unknown(asleep), all_came.in_log()},
+      {"the-ranks-cannot-reach-each-other/port-down", after_port_error(all_came), after_port_error(asleep)},
       {"the-ranks-cannot-reach-each-other/all-came", all_came, asleep},
       {"an-extra-or-skipped-call/waits", counts_unknown({"call()", {"1:all_reduce*2", "1:all_reduce*3"}}),
        counts_unknown(all_came)},
