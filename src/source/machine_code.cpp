@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <map>
 #include <sstream>
 
 #include "model/cpp_names.h"
@@ -45,20 +44,23 @@ void ask_addr2line(const std::string& program, FramesByOffset& frames) {
 
 }  // namespace
 
-void look_up_machine_code(std::vector<Stack>& stacks) {
+void MachineCode::look_up(std::vector<Stack>& stacks) {
   const auto is_machine_code = [](const Frame& frame) { return frame.file.starts_with(kMachineCodePrefix); };
-  std::map<std::string, FramesByOffset> programs;
+  std::map<std::string, FramesByOffset> unknown;
   for (const Stack& stack : stacks) {
     for (const Frame& frame : stack) {
-      if (is_machine_code(frame)) programs[frame.file][frame.line];
+      if (is_machine_code(frame) && !known_[frame.file].contains(frame.line)) unknown[frame.file][frame.line];
     }
   }
-  if (programs.empty()) return;
-  for (auto& [file, frames] : programs) ask_addr2line(file.substr(kMachineCodePrefix.size()), frames);
+  if (known_.empty()) return;
+  for (auto& [file, frames] : unknown) {
+    ask_addr2line(file.substr(kMachineCodePrefix.size()), frames);
+    known_[file].merge(frames);
+  }
   for (Stack& stack : stacks) {
     Stack resolved;
     for (const Frame& frame : stack) {
-      const Stack& found = is_machine_code(frame) ? programs[frame.file][frame.line] : Stack{frame};
+      const Stack& found = is_machine_code(frame) ? known_[frame.file][frame.line] : Stack{frame};
       resolved.insert(resolved.end(), found.begin(), found.end());
     }
     stack = std::move(resolved);

@@ -9,7 +9,6 @@
 
 #include "monitor/observe/call_reader.h"
 #include "os/clock.h"
-#include "source/machine_code.h"
 #include "source/source.h"
 
 namespace lockstep::monitor {
@@ -252,10 +251,10 @@ Snapshot Observer::snapshot(std::size_t depth) {
   return snapshot;
 }
 
-void Observer::add_source_to(Snapshot& snapshot) const {
+void Observer::add_source_to(Snapshot& snapshot) {
   std::uint64_t first_start = UINT64_MAX;
   for (const auto& [rank, watched] : ranks_) first_start = std::min(first_start, watched.area->start_ticks);
-  source::look_up_machine_code(snapshot.stacks);
+  machine_code_.look_up(snapshot.stacks);
   if (!ranks_.empty()) add_source(snapshot, os::start_time_of(first_start));
 }
 

@@ -9,6 +9,7 @@
 #include "monitor/observe/sleep_watch.h"
 #include "monitor/observe/step_log.h"
 #include "monitor/observe/training_log.h"
+#include "source/machine_code.h"
 
 namespace lockstep::monitor {
 
@@ -68,7 +69,7 @@ class Observer {
   void time_steps();
   /// Moves the steps that have ended into a snapshot of these ranks.
   void move_steps_into(Snapshot& snapshot);
-  void add_source_to(Snapshot& snapshot) const;
+  void add_source_to(Snapshot& snapshot);
 
   /// Grows with each note that a rank writes.
   std::uint64_t journal_words() const;
@@ -85,6 +86,7 @@ class Observer {
   board::Board& board_;
   bool single_host_;
   OomWatch oom_;
+  source::MachineCode machine_code_;
   std::uint32_t arrivals_ = 0;
   Duration asked_at_{};
   std::map<int, WatchedRank> ranks_;
