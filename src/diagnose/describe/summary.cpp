@@ -182,6 +182,8 @@ std::string summarise_waits(const Job& job, const Fault& fault) {
                   say_where(fault.sides[0]));
   if (fault.sign == Sign::unexplained_wait && are_ends_unequal(job, fault))
     return first + ", and the other end's first unfinished call has another size or dtype";
+  if (fault.sign == Sign::unexplained_wait && !ports_behind(job, fault).empty())
+    return first + ", after a network port had gone down";
   if (fault.sign == Sign::unexplained_wait)
     return first + (have_all_come(job, fault) ? ", though every member had made that call alike"
                                               : ", and nothing shows why");

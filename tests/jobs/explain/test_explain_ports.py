@@ -30,7 +30,7 @@ def test_the_host_whose_port_went_down_is_named(wording, ending):
     assert (report["rule"], report["culprits"], report["retry"]) == (RULE, [], "yes")
     assert (report["suspect_hosts"], report["exclude_hosts"]) == (["falcon7"], [])
     assert ("port mlx5_2:1 of falcon7" if "mlx5" in wording else "port of falcon7") in report["advice"][0]
-    assert report["evidence"][0]["line"] == 4
+    assert report["evidence"][0]["line"] == 4 and "nothing shows why" not in report["summary"]
 
 
 @pytest.mark.parametrize("wording", WORDINGS)
