@@ -49,9 +49,9 @@ examples: install packages-accelerator ## build the C++ library, and its example
 dist: $(VENV)/.dist packages-build ## put in dist/ a manylinux wheel and a static `lockstep`; needs micromamba
 	scripts/dist $(VENV)
 
-# Side by side, as the second begins with downloads. The last needs what both have built.
+# Side by side, so that one compiles while the other downloads. The last needs what both have built.
 test: packages-test packages-accelerator ## run the C++ and the Python tests
-	@mkdir -p build; $(MAKE) test-cpp >build/test-cpp.log 2>&1 & cpp=$$!; \
+	@mkdir -p build; $(MAKE) -k test-cpp build/venv-torch-2.11/.packages >build/test-cpp.log 2>&1 & cpp=$$!; \
 	  $(MAKE) -k test-python test-old-nccl OLD_NCCL_TESTS="$(AGAINST_HARM)"; python=$$?; wait $$cpp; cpp=$$?; cat build/test-cpp.log; \
 	  $(MAKE) test-sanitized && exit $$((python || cpp))
 

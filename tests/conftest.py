@@ -44,8 +44,11 @@ def tap_cache():
 
 
 @pytest.fixture
-def lab(tmp_path, tap_cache):
+def lab(tmp_path, tap_cache, request):
     lab = Lab(tmp_path, tap_cache)
+    # Harm can come at the very end of a process too.
+    if "no_harm" not in str(request.path.relative_to(ROOT)) and request.path.parent.name != "nccl":
+        lab.env["FORKRUN_QUICK_EXIT"] = "1"
     yield lab
     lab.close()
 

@@ -8,7 +8,8 @@ hosts numbered from 0.
 With FORKRUN_SERVER, a guarded job is forked from programs/fork_server.py, which has imported torch already.
 
 The work is done in sitecustomize.py, while the interpreter starts. Each rank then runs the script as
-`python SCRIPT` does: with no frame of ours on its stack, and through the usual exit.
+`python SCRIPT` does: with no frame of ours on its stack, and through the usual exit. With FORKRUN_QUICK_EXIT,
+that exit stops short of torch's C++ destructors.
 """
 
 import os

@@ -1,6 +1,7 @@
 """Forks the ranks before the script starts, and stays behind as their launcher."""
 
 import contextlib
+import ctypes
 import gc
 import importlib
 import os
@@ -38,6 +39,13 @@ def preload(script):
         if sys.modules.get("triton") is None:
             gc.freeze()
     gc.enable()
+
+
+def skip_torchs_destructors():
+    """They are a third of what a short job costs. Exit handlers that are added after this still run."""
+    libc = ctypes.CDLL(None)
+    libc.on_exit(libc._exit, None)
+    libc["__cxa_atexit"](libc.fflush, None, None)
 
 
 def pause_before_teardown():
@@ -109,6 +117,8 @@ def launch(size):
             port = int(os.read(port_in, 5))
             os.close(port_in)
             os.environ.update(RANK=str(rank), LOCAL_RANK=str(local_rank), MASTER_PORT=str(port))
+            if os.environ.get("FORKRUN_QUICK_EXIT"):
+                skip_torchs_destructors()
             sys.modules["torch"].seed()  # As in a new process, each rank draws its own numbers.
             return
         ranks[pid] = rank

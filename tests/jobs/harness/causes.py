@@ -46,6 +46,7 @@ def run_once(request, tap_cache, name, variables):
         if not root.exists():
             root.mkdir()
             lab = Lab(root, tap_cache)
+            lab.env["FORKRUN_QUICK_EXIT"] = "1"
             try:
                 run_batch(lab, [_job(lab.folder, script) for script in scripts], variables)
             finally:
