@@ -4,7 +4,8 @@
 
 #include <algorithm>
 
-#include "diagnose/diagnose.h"
+#include "model/diagnosis.h"
+#include "model/snapshot.h"
 #include "model/status.h"
 
 namespace lockstep::link {

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "attach/rendezvous.h"
+#include "diagnose/diagnose.h"
 #include "diagnose/recurrence.h"
 #include "diagnose/status.h"
 #include "monitor/view/link_plan.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "diagnose/diagnose.h"
 #include "os/clock.h"
 
 namespace lockstep::monitor {

@@ -1,6 +1,7 @@
 // A record from another host is either refused, or can be used as a monitor uses it.
 #include <cstdint>
 
+#include "diagnose/diagnose.h"
 #include "link/any_record.h"
 
 extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t most);

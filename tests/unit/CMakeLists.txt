@@ -30,4 +30,4 @@ target_link_libraries(simulate PRIVATE lockstep_diagnose lockstep_errors lockste
 
 add_executable(scale EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/scale.cpp)
 target_include_directories(scale PRIVATE .)
-target_link_libraries(scale PRIVATE lockstep_link)
+target_link_libraries(scale PRIVATE lockstep_diagnose lockstep_link)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "diagnose/diagnose.h"
 #include "monitor/view/hub_view.h"
 #include "monitor/view/spoke_view.h"
 #include "os/clock.h"

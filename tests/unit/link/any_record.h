@@ -4,6 +4,7 @@
 
 #include <stdexcept>
 
+#include "diagnose/diagnose.h"
 #include "diagnose/status.h"
 #include "diagnose/stragglers/job_timing.h"
 #include "link/digest_check.h"
