@@ -18,7 +18,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using simulation::LargeJob;
-using simulation::Mishap;
 
 // Behaves as c10d's TCPStore does. The jobs' tests use the real one.
 struct Memory {
