@@ -42,6 +42,23 @@ void leave_out_withdrawn(Rank& rank) {
   }
 }
 
+// How many calls all members of each group surely sent, even if every call in `passed` was refused.
+std::map<SeriesId, std::uint64_t> surely_sent(const std::vector<Rank*>& ranks,
+                                              const std::vector<Call*>& passed) {
+  const std::set<const Call*> in_doubt(passed.begin(), passed.end());
+  std::map<SeriesId, std::uint64_t> sent;
+  for (const Rank* rank : ranks) {
+    if (rank->forgot_series) continue;
+    std::map<SeriesId, std::uint64_t> doubts;
+    for (const Call& call : rank->calls) {
+      if (in_doubt.contains(&call)) ++doubts[call.series];
+      if (proves_all_came(call))
+        sent[call.series] = std::max(sent[call.series], call.sequence - doubts[call.series]);
+    }
+  }
+  return sent;
+}
+
 // An irecv that its rank has left behind is no wait. And newer releases give a number to a call whose
 // arguments Gloo then refuses: a peer has completed a call under that number, and has counted fewer.
 void settle_passed(const std::vector<CallSeries>& all_series, const std::vector<Rank*>& ranks) {
@@ -63,14 +80,22 @@ void settle_passed(const std::vector<CallSeries>& all_series, const std::vector<
     }
     for (const auto& [series, progress] : rank->progress) counts[series].insert(progress.calls);
   }
-  for (Call* call : passed) {
-    if (all_series[call->series].channel) {
-      call->state = CallState::sent;
-    } else if (completed_by_peer.contains(call->series) && counts[call->series].size() > 1) {
-      call->state = CallState::withdrawn;
+  auto sent = surely_sent(ranks, passed);
+  for (Rank* rank : ranks) {
+    const std::vector<Call*> own = passed_calls(all_series, *rank);
+    std::map<SeriesId, std::uint64_t> refused;
+    // Earliest first, as the recorder may only have been late to hear of the end of the latest.
+    for (auto each = own.rbegin(); each != own.rend(); ++each) {
+      const SeriesId series = (*each)->series;
+      if (all_series[series].channel) {
+        (*each)->state = CallState::sent;
+      } else if (completed_by_peer.contains(series) && counts[series].size() > 1 &&
+                 rank->progress[series].calls > sent[series] + refused[series]++) {
+        (*each)->state = CallState::withdrawn;
+      }
     }
+    leave_out_withdrawn(*rank);
   }
-  for (Rank* rank : ranks) leave_out_withdrawn(*rank);
 }
 
 // A peer cannot have completed a call that this rank never made: its dump was written earlier than the

@@ -266,6 +266,23 @@ TEST(Dumps, KeepACallWhoseEndTheRecorderHeardOfLate) {
   EXPECT_THAT(calls_of(snapshot), ElementsAre("1 all_reduce of 4 x float32", "2 barrier"));
 }
 
+TEST(Dumps, TellACallThatWasHeardOfLateFromOneThatGlooRefused) {
+  for (const std::size_t late : {0, 1}) {
+    std::vector<Recorded> ranks = {
+        {{{.name = "gloo:broadcast", .state = "scheduled"},
+          {"gloo:barrier", 2},
+          {"gloo:all_reduce", 3},
+          {"gloo:barrier", 4}}},
+        {{{"gloo:barrier", 1}, {"gloo:all_reduce", 2}, {"gloo:barrier", 3}}},
+    };
+    ranks[late].entries.end()[-2].state = "scheduled";
+    const Snapshot snapshot = snapshot_of(ranks);
+    for (const std::size_t rank : {0, 1})
+      EXPECT_THAT(calls_of(snapshot, rank),
+                  ElementsAre("1 barrier", "2 all_reduce of 4 x float32", "3 barrier"));
+  }
+}
+
 TEST(Dumps, KeepAnOvertakenCallThatNobodyCompleted) {
   const Snapshot snapshot = snapshot_of({
       {{{.name = "gloo:barrier", .state = "scheduled"}, {"gloo:barrier", 2}}},
