@@ -3,6 +3,7 @@
 import pytest
 
 from harness import cases
+from harness.nccl import TO_FIND_THE_KERNEL
 
 KERNEL_FAILS = "barrier_in_finally_hides_error"
 # These lean most on how NCCL waits. The others are marked slow.
@@ -34,9 +35,7 @@ def test_case(nccl, script):
         case["verdict"].append("missing")
     if script.stem == "broadcast_different_memory_layout":  # NCCL's backends refuse the transposed tensor.
         case["verdict"] = ["mismatch", "rank_failed"]
-    # Their errors are a kernel's, which CUDA would raise on a later line.
-    advised = {"CUDA_LAUNCH_BLOCKING": 1, "TORCH_NCCL_RETHROW_CUDA_ERRORS": 0}
-    variables = advised if script.stem in (KERNEL_FAILS, "rank_raises") else {}
+    variables = TO_FIND_THE_KERNEL if script.stem in (KERNEL_FAILS, "rank_raises") else {}
     cases.check(nccl.run(moved, *cases.options_for(case), ranks=case["ranks"], **variables), moved, case)
 
 

@@ -28,6 +28,9 @@ if IS_NCCL2:
 else:
     CANNOT_RUN["reconfigure_after_a_rank_leaves"] = "ProcessGroupNCCL cannot reconfigure"
 
+# What a report advises for a kernel's error, which CUDA would otherwise raise on a later line.
+TO_FIND_THE_KERNEL = {"CUDA_LAUNCH_BLOCKING": 1, "TORCH_NCCL_RETHROW_CUDA_ERRORS": 0}
+
 REWRITES = {
     '"gloo"': '"nccl"',
     '"cpu"': '"cuda"',

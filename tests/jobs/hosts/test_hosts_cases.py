@@ -3,6 +3,7 @@
 import pytest
 
 from harness import cases
+from harness.nccl import TO_FIND_THE_KERNEL
 
 pytestmark = pytest.mark.slow
 
@@ -72,7 +73,8 @@ def test_a_healthy_job_is_left_alone(make_hosts, spread, script, ranks):
     },
 )
 def test_a_faulty_job_is_diagnosed_on_nccl(make_hosts, spread, nccl, script, ranks):
-    check_faulty(make_hosts, spread, nccl.move(script), ranks, nccl.environment())
+    variables = TO_FIND_THE_KERNEL if script.stem == "rank_raises" else {}
+    check_faulty(make_hosts, spread, nccl.move(script), ranks, nccl.environment(**variables))
 
 
 @each("healthy", only={"ddp_join_uneven_inputs", "pipeline_send_recv"})
