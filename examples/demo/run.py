@@ -43,7 +43,9 @@ def on_nccl() -> Demo:
     if gpus == 0:
         demo.runs_on += "the stand-in for CUDA and NCCL, as this machine has no GPU"
         standin = str(HERE.parents[1] / "tests/standin/run")
-        demo.before_command = ("env", f"PYTHON={sys.executable}", "STANDIN_ARITHMETIC=1", standin)
+        # An empty CUDA_VISIBLE_DEVICES would hide the stand-in's GPUs too.
+        variables = ("-uCUDA_VISIBLE_DEVICES", f"PYTHON={sys.executable}", "STANDIN_ARITHMETIC=1")
+        demo.before_command = ("env", *variables, standin)
         return demo
     demo.runs_on += f"{min(gpus, RANKS)} x {torch.cuda.get_device_name()}"
     if gpus < RANKS:
