@@ -127,8 +127,16 @@ def test_ranks_that_save_and_ask_to_be_requeued_are_no_fault(lab):
 
 @pytest.mark.slow
 def test_a_long_save_is_no_fault_of_the_rank_that_raised_at_the_signal(lab):
-    ending = "    time.sleep(70 * (rank == 0))\n    raise LookupError('pre-empted')"
-    result = warn_as_a_scheduler_does(lab, lab.script(SAVES_WHEN_WARNED + ending, init=False), signal.SIGTERM)
+    script = lab.script("""
+        def save_and_stop(*_):
+            time.sleep(70 * (rank == 0))
+            raise LookupError("pre-empted")
+
+        signal.signal(signal.SIGTERM, save_and_stop)
+        say("ready")
+        time.sleep(600)
+    """)
+    result = warn_as_a_scheduler_does(lab, script, signal.SIGTERM)
     assert (result.reports, result.headlines, result.warnings) == ([], [], [])
 
 
