@@ -67,7 +67,8 @@ def test_logits_and_greedy_text_match_whatever_each_rank_asks(lab, folder):
     for job in run_jobs(lab, 3, jobs):
         for seen, own in zip(job["seen"], expected, strict=True):
             assert seen["responses"] == seen["responses_with_weights"] == own
-            assert seen["calls_with_weights"] == 1
+            # One checks the request and one the replicas. None is made for a token.
+            assert seen["calls_with_weights"] == 2
             torch.testing.assert_close(torch.tensor(seen["logits"]), logits, rtol=0, atol=1e-4)
 
 
