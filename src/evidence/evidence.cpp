@@ -95,23 +95,24 @@ std::vector<Duration> times_of_failure(const Attempt& attempt) {
   return times;
 }
 
-// Most hosts print no progress of their own. But a call that began well after the port went down shows it.
-bool was_outlived(const Event& port_down, const Attempt& attempt) {
+// Most hosts print no progress of their own. But a call that began well after a port went down shows it.
+std::optional<Duration> at_work_until(const Attempt& attempt) {
   constexpr Duration kClocksAndQueues = std::chrono::minutes(5);
   const auto first = std::ranges::find_if(attempt, [](const Event* event) { return event->as<Timeout>(); });
-  if (first == attempt.end() || !port_down.time) return false;
+  if (first == attempt.end()) return std::nullopt;
   const std::optional<Duration> time = (*first)->time;
   const std::optional<Duration> limit = (*first)->as<Timeout>()->limit;
-  return time && limit && *time - *limit > *port_down.time + kClocksAndQueues;
+  return time && limit ? std::optional(*time - *limit - kClocksAndQueues) : std::nullopt;
 }
 
 // Every rank of a host tells of its ports, perhaps each in a file of its own.
 void add_ports_down(AttemptReader& reader) {
+  const std::optional<Duration> until = at_work_until(reader.events());
   std::set<std::pair<std::string, std::string>> seen;
   for (const Event* event : reader.events()) {
     const PortDown* down = event->as<PortDown>();
-    if (down != nullptr && !was_outlived(*event, reader.events()) &&
-        seen.emplace(down->host, down->port).second)
+    const bool was_outlived = until && event->time && *event->time < *until;
+    if (down != nullptr && !was_outlived && seen.emplace(down->host, down->port).second)
       reader.builder().snapshot().ports_down.push_back({down->host, down->port, reader.quote_of(*event)});
   }
 }
